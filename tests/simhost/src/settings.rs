@@ -1,0 +1,76 @@
+//! What a test chooses about a host: how it is installed, and what goes wrong on it.
+
+use serde::{Deserialize, Serialize};
+
+/// How a host is installed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostOptions {
+    /// As OCI spells it; `amd64` by default.
+    pub architecture: String,
+    /// The booted deployment has locally layered packages.
+    pub layered_packages: bool,
+    /// There is no `bootc` executable.
+    pub no_bootc: bool,
+    /// bootc is there, but the system was not booted by ostree: `booted` is null.
+    pub not_ostree: bool,
+    /// The booted deployment was not made from an image: its `image` is null.
+    pub plain_ostree: bool,
+    /// The host runs from a live medium.
+    pub read_only: bool,
+    /// The transport of the booted reference; `registry` by default.
+    pub transport: String,
+    /// The booted reference defers to `containers-policy.json`.
+    pub enforce_sigpolicy: bool,
+    /// bootc predates download-only deployments and soft reboots.
+    pub old_bootc: bool,
+    /// The journal has no earlier boots.
+    pub volatile_journal: bool,
+    /// Nothing written to `/etc` survives a reboot.
+    pub transient_etc: bool,
+    /// The content of `/etc/ostree/auth.json`, which the installation uses too.
+    pub auth_json: Option<String>,
+}
+
+impl Default for HostOptions {
+    fn default() -> Self {
+        Self {
+            architecture: "amd64".to_owned(),
+            layered_packages: false,
+            no_bootc: false,
+            not_ostree: false,
+            plain_ostree: false,
+            read_only: false,
+            transport: "registry".to_owned(),
+            enforce_sigpolicy: false,
+            old_bootc: false,
+            volatile_journal: false,
+            transient_etc: false,
+            auth_json: None,
+        }
+    }
+}
+
+/// What goes wrong on a host. Faults last, across reboots too, until they are cleared.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Faults {
+    /// A switch blocks before it pulls, holding the sysroot lock.
+    pub hold_pulls: bool,
+    /// A switch blocks after it has staged, unlocked, as it does while it pulls bound images.
+    pub hold_bound_images: bool,
+    /// `bootc status` prints this instead.
+    pub status_output: Option<String>,
+    /// `bootc status` exits 1.
+    pub status_fails: bool,
+    /// `bootc-fetch-apply-updates.timer` is active. It never fires.
+    pub update_timer_active: bool,
+    /// systemd is too old to have `SoftRebootsCount`.
+    pub no_soft_reboot_counter: bool,
+    /// Preparing a soft reboot fails, after the deployment was unlocked.
+    pub soft_reboot_fails: bool,
+    /// `ostree admin lock-finalization` fails.
+    pub lock_fails: bool,
+    /// `systemctl reboot` is logged as a command and fails.
+    pub ignore_reboot: bool,
+    /// `Host::boot` leaves the host off.
+    pub hold_boot: bool,
+}

@@ -1,0 +1,68 @@
+//! P1: no cordon, drain or reboot without the node's slot, and a commit is not taken back.
+//!
+//! A cordon or an eviction needs an accepted slot outside the join lane, the commit needs a fenced
+//! slot, and a reboot needs the commit. After the commit all three may be repeated without a Lease.
+//!
+//! Not checked: how lately the agent renewed a slot that it does hold, and that a committed update
+//! ends at all, since its host may be dead.
+
+use super::Findings;
+use crate::HostEvent;
+use crate::actions::{self, Act, committed, held_slots};
+use crate::objects::Lane;
+use crate::timeline::Timeline;
+
+pub fn check(timeline: &Timeline) -> Findings {
+    let mut found = abandoned_commits(timeline);
+    for action in actions::all(timeline) {
+        let (node, now) = (action.node, action.when);
+        let slots = held_slots(timeline, node, now);
+        let lacks = match action.act {
+            Act::Cordon | Act::Evict { .. } => {
+                let allowed = slots.iter().any(|slot| slot.lane == Lane::Update)
+                    || committed(timeline, node, now);
+                (!allowed).then_some("an accepted slot outside the join lane")
+            }
+            Act::Commit => (!slots.iter().any(|slot| slot.fenced())).then_some("a fenced slot"),
+            Act::Reboot => (!committed(timeline, node, now)).then_some("a commit"),
+        };
+        if let Some(what) = lacks {
+            found.push((now, format!("{action} without {what}")));
+        }
+    }
+    found
+}
+
+fn abandoned_commits(timeline: &Timeline) -> Findings {
+    let mut found = Findings::new();
+    for (name, track) in &timeline.nodes {
+        let mut commit = None;
+        for (when, by, before, after) in track.updates() {
+            match (before.phase(), after.phase(), commit) {
+                ("Rebooting", "Rebooting", _) => {}
+                (_, "Rebooting", _) => commit = Some(when),
+                ("Rebooting", phase @ ("Staging" | "Staged" | "UpToDate"), Some(commit)) => {
+                    let mut since = timeline.host_between(name, commit, when);
+                    let overtaken = since.any(|event| {
+                        matches!(
+                            event,
+                            HostEvent::Booted { .. } | HostEvent::Command { by_hand: true, .. }
+                        )
+                    });
+                    if by.is_ours()
+                        && !overtaken
+                        && !timeline.possibly_signalled(name, when)
+                        && !timeline.tampered_with(name, when)
+                    {
+                        found.push((
+                            when,
+                            format!("{name} went from its commit to {phase} without a boot"),
+                        ));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+    found
+}

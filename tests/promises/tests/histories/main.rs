@@ -1,0 +1,5 @@
+//! The checker on made-up histories: those that keep the promises, and those that break each.
+
+mod broken;
+mod kept;
+mod story;

@@ -69,6 +69,10 @@ pub struct Faults {
     pub soft_reboot_fails: bool,
     /// `ostree admin lock-finalization` fails.
     pub lock_fails: bool,
+    /// ostree saves why finalization failed, so `ostree-boot-complete.service` prints it too.
+    pub finalize_error_saved: bool,
+    /// `ostree-boot-complete.service` fails, whichever image booted.
+    pub boot_complete_fails: bool,
     /// `systemctl reboot` is logged as a command and fails.
     pub ignore_reboot: bool,
     /// `Host::boot` leaves the host off.

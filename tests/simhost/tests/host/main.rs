@@ -1,0 +1,9 @@
+//! The simulated host's quirks, each seen through its executables.
+
+mod fixture;
+mod pulling;
+mod rebooting;
+mod registry;
+mod staging;
+mod status;
+mod units;

@@ -138,12 +138,16 @@ impl State {
 
     pub fn deployments(&self) -> HostEventKind {
         let staged = self.staged.as_ref();
+        // A finalized deployment counts as staged until it boots, so one event shows the move.
+        let waiting = staged
+            .map(|staged| &staged.entry)
+            .or(self.finalized.as_ref());
         HostEventKind::Deployments {
             booted: self
                 .booted
                 .deployment()
                 .filter(|_| !self.options.not_ostree),
-            staged: staged.and_then(|staged| staged.entry.deployment()),
+            staged: waiting.and_then(Entry::deployment),
             staged_locked: staged.is_some_and(|staged| staged.locked),
             rollback_queued: self.rollback_queued,
             switching: self.switch.is_some() || self.units.values().any(Unit::is_switching),

@@ -23,9 +23,19 @@ fn a_full_reboot_applies_what_is_unlocked_and_clears_run() {
         std::fs::read_to_string(f.host.root().join("proc/sys/kernel/random/boot_id")).unwrap();
     assert_eq!(boot_id.trim(), f.current_boot().boot_id);
     assert_ne!(boot_id.trim(), before.boot_id);
+    let events = f.events();
     assert!(
-        f.events()
-            .contains(&HostEventKind::RebootRequested { by_hand: false })
+        matches!(
+            &events[..],
+            [
+                ..,
+                HostEventKind::RebootRequested { by_hand: false },
+                HostEventKind::Down,
+                HostEventKind::Booted { soft: false, .. },
+                HostEventKind::Deployments { booted: Some(booted), staged: None, .. },
+            ] if booted.reference == f.v2
+        ),
+        "{events:#?}"
     );
 }
 

@@ -1,0 +1,90 @@
+//! Tells from the API server's audit log which writes the daemons made, and when.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use promises::{Actor, Entry, Event};
+use serde_json::Value;
+
+use super::watch::{Seen, revision, uid};
+
+const ACCOUNTS: &str = "system:serviceaccount:bootc-system:";
+const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
+
+/// When the API server received a request, and from whom.
+type Request = (Timestamp, Actor);
+
+#[derive(Default)]
+pub(super) struct Audit {
+    /// By the revision that the request produced.
+    writes: HashMap<u64, Request>,
+    /// By the object's UID: the answer to a deletion does not carry its revision.
+    deletions: HashMap<String, Request>,
+    pub evictions: Vec<Entry>,
+}
+
+impl Audit {
+    pub(super) async fn read(path: &Path) -> Result<Self> {
+        let log = tokio::fs::read(path).await.with_context(|| format!("reading {}", path.display()))?;
+        let parse = move || Self::parse(&String::from_utf8_lossy(&log));
+        Ok(tokio::task::spawn_blocking(parse).await?)
+    }
+
+    fn parse(log: &str) -> Self {
+        let mut audit = Self::default();
+        // Most lines are other people's, and the last may be half written.
+        let lines = log.lines().filter(|line| line.contains(ACCOUNTS));
+        for event in lines.filter_map(|line| serde_json::from_str(line).ok()) {
+            audit.add(&event);
+        }
+        audit
+    }
+
+    fn add(&mut self, event: &Value) -> Option<()> {
+        let by = match event["user"]["username"].as_str()?.strip_prefix(ACCOUNTS)? {
+            "bootc-agent" => Actor::Agent,
+            "bootc-coordinator" => Actor::Coordinator,
+            _ => return None,
+        };
+        let at = event["requestReceivedTimestamp"].as_str()?.parse().ok()?;
+        if event["requestURI"].as_str()?.contains("dryRun=") {
+            return None;
+        }
+        let target = &event["objectRef"];
+        if target["subresource"] == "eviction" {
+            let node = event["user"]["extra"][NODE_NAME][0].as_str()?.to_owned();
+            let pod = format!("{}/{}", target["namespace"].as_str()?, target["name"].as_str()?);
+            self.evictions.push(Entry { at, event: Event::Evicted { node, pod } });
+            return Some(());
+        }
+        if event["responseStatus"]["code"].as_u64()? >= 300 {
+            return None;
+        }
+
+        let answer = &event["responseObject"];
+        let metadata = &answer["metadata"];
+        let unblocked = metadata["deletionTimestamp"].is_string()
+            && metadata["finalizers"].as_array().is_none_or(Vec::is_empty);
+        if event["verb"] == "delete" || unblocked {
+            let uid = answer["details"]["uid"].as_str().unwrap_or(uid(answer));
+            self.deletions.insert(uid.to_owned(), (at, by));
+        } else if revision(&event["requestObject"]) != revision(answer) {
+            // A write that changes nothing is answered with the version that was there already.
+            self.writes.entry(revision(answer)?).or_insert((at, by));
+        }
+        Some(())
+    }
+
+    /// The daemon's request that produced `seen`, if one did.
+    pub(super) fn writer(&self, seen: &Seen) -> Option<Request> {
+        let request = if seen.deleted {
+            self.deletions.get(uid(&seen.object))
+        } else {
+            self.writes.get(&seen.revision)
+        };
+        // This catches the writes that changed nothing and named no version.
+        request.copied().filter(|(received, _)| *received <= seen.at)
+    }
+}

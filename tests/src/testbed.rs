@@ -1,0 +1,281 @@
+//! A whole cluster with the product installed, started and stopped as one.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::{Api, Client};
+
+use crate::access::service_account_token;
+use crate::api_proxy::ApiProxy;
+use crate::control_plane::{ControlPlane, KUBELET};
+use crate::coordinator::Coordinator;
+use crate::daemon::{AGENT, COORDINATOR, Daemon, Launcher};
+use crate::machine::Machine;
+use crate::machines::{self, Machines};
+use crate::node_spec::{FIRST_IMAGE, NodeSpec};
+use crate::registry::{ImageSpec, Registry};
+use crate::sync::Background;
+use crate::tools::own_program;
+use crate::workdir::Workdir;
+use crate::{manifests, wait};
+
+/// How many hosts are installed at a time.
+const INSTALLS: usize = 8;
+
+/// What to start. The default is three nodes on `v1`, with both daemons.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where its files go. Unset: a temporary directory, kept if the test panics.
+    pub dir: Option<PathBuf>,
+    /// Where `testbed` and the daemons are. Unset: beside the running executable.
+    pub bin_dir: Option<PathBuf>,
+    /// The first nodes. Only `images` are there to install them from.
+    pub nodes: Vec<NodeSpec>,
+    /// Pushed before any node is installed.
+    pub images: Vec<ImageSpec>,
+    /// Nodes are dealt in turn to `zone-1` … `zone-<zones>`.
+    pub zones: usize,
+    /// Whether the agent's DaemonSet is applied.
+    pub agents: bool,
+    /// For every agent, after the testbed's timers, which they override.
+    pub agent_args: Vec<String>,
+    /// Puts an [`ApiProxy`] of its own in front of each agent.
+    pub proxy_agents: bool,
+    /// Whether the coordinator is started. Without it there is no pool CRD.
+    pub coordinator: bool,
+    /// Runs the coordinator as the one pod of its Deployment.
+    pub coordinator_in_cluster: bool,
+    /// For every coordinator, after the testbed's timers, which they override.
+    pub coordinator_args: Vec<String>,
+    /// Puts an [`ApiProxy`] in front of the coordinator.
+    pub proxy_coordinator: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::with_nodes(3)
+    }
+}
+
+impl Options {
+    /// The defaults, with `node-1` to `node-<count>`.
+    pub fn with_nodes(count: usize) -> Self {
+        Self {
+            dir: None,
+            bin_dir: None,
+            nodes: NodeSpec::workers(count),
+            images: vec![ImageSpec::new(FIRST_IMAGE)],
+            zones: 1,
+            agents: true,
+            agent_args: Vec::new(),
+            proxy_agents: false,
+            coordinator: true,
+            coordinator_in_cluster: false,
+            coordinator_args: Vec::new(),
+            proxy_coordinator: false,
+        }
+    }
+}
+
+/// A running cluster. Dropping it ends everything that it started.
+pub struct Testbed {
+    client: Client,
+    background: Background,
+    machines: Machines,
+    coordinator: Arc<Coordinator>,
+    // These are dropped in this order, the reverse of their start.
+    registry: Registry,
+    control_plane: ControlPlane,
+    workdir: Workdir,
+}
+
+impl Testbed {
+    /// Returns once all nodes are Ready, their agents run and the pool CRD is served.
+    pub async fn start(options: Options) -> Result<Self> {
+        let testbed = Self::start_empty(&options).await?;
+        for image in &options.images {
+            testbed.registry.push(image).await?;
+        }
+        let coordinator = if options.coordinator && !options.coordinator_in_cluster {
+            Some(testbed.coordinator.start().await?)
+        } else {
+            None
+        };
+        let machines: Vec<Machine> = stream::iter(options.nodes)
+            .map(|spec| testbed.machines.add(spec))
+            .buffered(INSTALLS)
+            .try_collect()
+            .await?;
+
+        testbed.controllers_started().await?;
+        for machine in machines {
+            machine.ready().await?;
+            if options.agents {
+                machine.agent_started().await?;
+            }
+        }
+        if options.coordinator {
+            testbed.pools_served(coordinator.as_ref()).await?;
+        }
+        Ok(testbed)
+    }
+
+    /// Starts the control plane and the registry, and applies the manifests.
+    async fn start_empty(options: &Options) -> Result<Self> {
+        ensure!(options.zones > 0, "a testbed needs at least one zone");
+        let program = |name| own_program(options.bin_dir.as_deref(), name);
+        let host_program = program("testbed")?;
+        let (agent_program, coordinator_program) = (program(AGENT)?, program(COORDINATOR)?);
+
+        let workdir = Workdir::claim(options.dir.as_deref())?;
+        let dir = workdir.path();
+        let background = Background::start(&dir.join("logs/testbed.log"))?;
+        let runtime = background.handle();
+        let mut control_plane = ControlPlane::start(dir).await?;
+        control_plane.start_controllers()?;
+        let registry_log = dir.join("logs/registry.log");
+        let registry = Registry::start(runtime, control_plane.tools(), &registry_log).await?;
+
+        let client = control_plane.client()?;
+        let in_cluster = options.coordinator && options.coordinator_in_cluster;
+        manifests::install(&client, options.agents, in_cluster).await?;
+        let token = service_account_token(&client, COORDINATOR, None).await?;
+
+        let endpoint = control_plane.endpoint()?;
+        let start_proxy = || ApiProxy::start(runtime, &endpoint);
+        let proxy = options.proxy_coordinator.then(start_proxy).transpose()?;
+        let coordinator = Launcher {
+            program: coordinator_program,
+            endpoint: proxy.as_ref().map_or(&endpoint, ApiProxy::endpoint).clone(),
+            args: options.coordinator_args.clone(),
+        };
+        let kubelets_client = {
+            let _inside = runtime.enter();
+            endpoint.client(Some(&control_plane.token(KUBELET)))?
+        };
+        let machines = Machines::new(machines::Config {
+            runtime: runtime.clone(),
+            client: kubelets_client,
+            dir: dir.join("nodes"),
+            host_program,
+            repository: registry.repository(),
+            zones: options.zones,
+            agent: Launcher {
+                program: agent_program,
+                endpoint,
+                args: options.agent_args.clone(),
+            },
+            proxy_agents: options.proxy_agents,
+            coordinator: coordinator.clone(),
+        });
+        Ok(Self {
+            client,
+            coordinator: Coordinator::new(runtime, coordinator, token, dir, proxy),
+            background,
+            machines,
+            registry,
+            control_plane,
+            workdir,
+        })
+    }
+
+    /// No pod can be created until the controller manager has made this account.
+    async fn controllers_started(&self) -> Result<()> {
+        let accounts = Api::<ServiceAccount>::namespaced(self.client(), "default");
+        wait::value("the controller manager", || async {
+            self.control_plane.check()?;
+            Ok(accounts.get_opt("default").await?.map(drop))
+        })
+        .await
+    }
+
+    /// Waits until kubectl would find the pool's kind. Discovery lags the CRD.
+    async fn pools_served(&self, coordinator: Option<&Daemon>) -> Result<()> {
+        wait::value("the coordinator to install its CRD", || async {
+            coordinator.map(Daemon::check).transpose()?;
+            let groups = self.client.list_api_groups_aggregated().await?.items;
+            let mut resources = groups
+                .iter()
+                .flat_map(|group| &group.versions)
+                .flat_map(|version| &version.resources);
+            let served = resources.any(|kind| kind.resource.as_deref() == Some("bootcnodepools"));
+            Ok(served.then_some(()))
+        })
+        .await
+    }
+
+    /// Holds `kubeconfig`, `audit.log`, `logs/` and `nodes/<name>/`.
+    pub fn dir(&self) -> &Path {
+        self.workdir.path()
+    }
+
+    /// An administrator's client, which never retries.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Applies YAML documents on the server side, with strict validation.
+    pub async fn apply(&self, yaml: &str) -> Result<()> {
+        manifests::apply(&self.client, yaml).await
+    }
+
+    /// The pinned kubectl, pointed at this cluster as an administrator.
+    pub fn kubectl(&self) -> tokio::process::Command {
+        let mut command = self.control_plane.tools().command("kubectl");
+        command
+            .env("KUBECONFIG", self.control_plane.kubeconfig())
+            .env(
+                "KUBECACHEDIR",
+                self.dir().join("control-plane/kubectl-cache"),
+            );
+        let mut command = tokio::process::Command::from(command);
+        command.kill_on_drop(true);
+        command
+    }
+
+    pub fn control_plane(&self) -> &ControlPlane {
+        &self.control_plane
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    pub fn machines(&self) -> &Machines {
+        &self.machines
+    }
+
+    /// The machine whose Node has this name.
+    pub fn machine(&self, name: &str) -> Result<Machine> {
+        self.machines.get(name)
+    }
+
+    /// The coordinator outside the nodes, whether or not it was started. For
+    /// one in the cluster see [`Machine::coordinator`].
+    pub fn coordinator(&self) -> &Coordinator {
+        &self.coordinator
+    }
+
+    /// Starts one more proxy in front of the API server, for
+    /// [`Coordinator::spawn_rival`].
+    pub fn new_api_proxy(&self) -> Result<ApiProxy> {
+        ApiProxy::start(self.background.handle(), &self.control_plane.endpoint()?)
+    }
+}
+
+impl Drop for Testbed {
+    fn drop(&mut self) {
+        // The kubelets take their pods' processes with them.
+        self.background.stop();
+        self.coordinator.kill_all();
+        for machine in self.machines.all() {
+            // A host's units are no children of ours.
+            if let Err(error) = machine.host().cut_power() {
+                eprintln!("Could not switch {} off: {error:#}", machine.name());
+            }
+        }
+    }
+}

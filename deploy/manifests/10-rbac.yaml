@@ -44,7 +44,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [bootcnodepools.node.bootc.dev]
-    verbs: [get, update]
+    verbs: [get, patch]
   # `patch` is for the finalizer; the coordinator never writes a pool's spec.
   - {apiGroups: [node.bootc.dev], resources: [bootcnodepools], verbs: [list, watch, patch]}
   - {apiGroups: [node.bootc.dev], resources: [bootcnodepools/status], verbs: [patch]}
@@ -64,9 +64,9 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [bootc-targets], verbs: [list, watch, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [bootc-targets], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch, create]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [bootc-pull-secrets], verbs: [update, delete]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [bootc-pull-secrets], verbs: [patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,331 @@
+//! Reading and writing API objects: trimmed as they arrive, with a deadline on
+//! every call and a precondition on every change.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt::Debug, time::Duration};
+
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, NamespaceResourceScope};
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
+    core::Request,
+    runtime::watcher::{self, Event},
+};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{daemon::Backoff, text::with_causes};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Which object this is, and which version of it we saw.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Id {
+    pub name: String,
+    pub uid: String,
+    #[serde(rename = "resourceVersion")]
+    pub version: String,
+}
+
+/// The parts of an object's metadata that we use.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+    pub namespace: String,
+    pub generation: i64,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<Owner>,
+}
+
+impl Metadata {
+    pub fn id(&self) -> Id {
+        Id { name: self.name.clone(), uid: self.uid.clone(), version: self.resource_version.clone() }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub last_heartbeat_time: Option<Timestamp>,
+}
+
+/// The condition of this type, if it is True.
+pub fn true_condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
+}
+
+/// Our view of one kind of object: it deserializes from the whole object and
+/// keeps only what we decide on.
+pub trait View: Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + 'static {
+    const GROUP: &'static str;
+    const VERSION: &'static str = "v1";
+    const PLURAL: &'static str;
+
+    fn id(&self) -> &Id;
+}
+
+/// A [`View`] in the shape that kube's client asks for.
+#[derive(Clone, Debug)]
+struct Wire<T> {
+    meta: ObjectMeta,
+    view: T,
+}
+
+impl<'de, T: View> Deserialize<'de> for Wire<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let view = T::deserialize(deserializer)?;
+        let meta = ObjectMeta { resource_version: Some(view.id().version.clone()), ..ObjectMeta::default() };
+        Ok(Self { meta, view })
+    }
+}
+
+impl<T: View> Resource for Wire<T> {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        T::PLURAL.into()
+    }
+    fn group((): &()) -> Cow<'_, str> {
+        T::GROUP.into()
+    }
+    fn version((): &()) -> Cow<'_, str> {
+        T::VERSION.into()
+    }
+    fn plural((): &()) -> Cow<'_, str> {
+        T::PLURAL.into()
+    }
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("cannot {action}: {cause}")]
+pub struct ApiError {
+    action: String,
+    cause: String,
+    /// The HTTP status, if the server answered.
+    pub code: Option<u16>,
+}
+
+impl ApiError {
+    fn new(action: String, error: &kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                let causes = status.details.iter().flat_map(|details| &details.causes);
+                let budgets = causes.filter(|cause| cause.reason == "DisruptionBudget");
+                let cause =
+                    budgets.fold(status.message.trim().to_owned(), |text, cause| format!("{text} {}", cause.message));
+                Self { action, cause: format!("{cause} (HTTP {})", status.code), code: Some(status.code) }
+            }
+            other => Self { action, cause: with_causes(other), code: None },
+        }
+    }
+
+    /// Whether the object changed or went away since we read it: not a fault,
+    /// but a reason to read and decide again.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self.code, Some(404 | 409))
+    }
+}
+
+/// Gives an API call its deadline, and its error the name of what was tried.
+pub async fn call<T>(action: String, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(CALL_TIMEOUT, request).await {
+        Ok(answer) => answer.map_err(|error| ApiError::new(action, &error)),
+        Err(_) => Err(ApiError { action, cause: format!("no answer within {CALL_TIMEOUT:?}"), code: None }),
+    }
+}
+
+/// A selection of the objects of one kind.
+#[derive(Clone)]
+pub struct Objects<T> {
+    api: Api<Wire<T>>,
+    selection: watcher::Config,
+}
+
+impl<T: View> Objects<T> {
+    pub fn all(client: &Client) -> Self {
+        Self::of(Api::all(client.clone()))
+    }
+
+    pub fn within(client: &Client, namespace: &str) -> Self {
+        Self::of(Api::namespaced(client.clone(), namespace))
+    }
+
+    fn of(api: Api<Wire<T>>) -> Self {
+        // A page is in memory whole before it is trimmed, so pages are small.
+        Self { api, selection: watcher::Config::default().page_size(100) }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        self.with_fields(&format!("metadata.name={name}"))
+    }
+
+    pub fn with_fields(self, selector: &str) -> Self {
+        Self { selection: self.selection.fields(selector), ..self }
+    }
+
+    pub fn with_labels(self, selector: &str) -> Self {
+        Self { selection: self.selection.labels(selector), ..self }
+    }
+
+    pub fn in_pages_of(self, size: u32) -> Self {
+        Self { selection: self.selection.page_size(size), ..self }
+    }
+
+    /// `None` only if the server says that this very object does not exist. A
+    /// 404 from a proxy, or for a kind that is not served, is an error.
+    pub async fn get(&self, name: &str) -> Result<Option<T>, ApiError> {
+        let request = async {
+            match self.api.get(name).await {
+                Ok(wire) => Ok(Some(wire.view)),
+                Err(kube::Error::Api(status))
+                    if status.code == 404 && status.details.as_ref().is_some_and(|details| details.name == name) =>
+                {
+                    Ok(None)
+                }
+                Err(error) => Err(error),
+            }
+        };
+        call(format!("read {}/{name}", T::PLURAL), request).await
+    }
+
+    /// A consistent list of the selection.
+    pub async fn list(&self) -> Result<Vec<T>, ApiError> {
+        let mut params = ListParams {
+            label_selector: self.selection.label_selector.clone(),
+            field_selector: self.selection.field_selector.clone(),
+            limit: self.selection.page_size,
+            ..ListParams::default()
+        };
+        let mut views = Vec::new();
+        loop {
+            let page = call(format!("list {}", T::PLURAL), self.api.list(&params)).await?;
+            views.extend(page.items.into_iter().map(|wire| wire.view));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(views);
+            }
+        }
+    }
+
+    pub async fn create(&self, object: &Value) -> Result<T, ApiError> {
+        let request = async {
+            let request =
+                Request::new(self.api.resource_url()).create(&PostParams::default(), object.to_string().into_bytes());
+            self.api.clone().into_client().request(request.map_err(kube::Error::BuildRequest)?).await
+        };
+        call(format!("create one of the {}", T::PLURAL), request).await
+    }
+
+    /// Merges `patch` into exactly the version `id`; it can never re-create a deleted object.
+    pub async fn patch(&self, id: &Id, patch: Value) -> Result<T, ApiError> {
+        let (params, patch) = (PatchParams::default(), guarded(id, patch));
+        let request = self.api.patch(&id.name, &params, &patch);
+        Ok(call(format!("change {}/{}", T::PLURAL, id.name), request).await?.view)
+    }
+
+    pub async fn patch_status(&self, id: &Id, status: Value) -> Result<T, ApiError> {
+        let (params, patch) = (PatchParams::default(), guarded(id, json!({"status": status})));
+        let request = self.api.patch_status(&id.name, &params, &patch);
+        Ok(call(format!("write the status of {}/{}", T::PLURAL, id.name), request).await?.view)
+    }
+
+    pub async fn delete(&self, id: &Id) -> Result<(), ApiError> {
+        let preconditions = Preconditions { uid: Some(id.uid.clone()), resource_version: Some(id.version.clone()) };
+        let params = DeleteParams::default().preconditions(preconditions);
+        call(format!("delete {}/{}", T::PLURAL, id.name), self.api.delete(&id.name, &params)).await.map(drop)
+    }
+
+    /// Watches the selection for ever, backing off after errors. Nothing is
+    /// read ahead, so a list begins only after its `Init` has been taken.
+    pub fn watch(&self) -> impl Stream<Item = Result<Event<T>, ApiError>> + Send + use<T> {
+        let events = watcher::watcher(self.api.clone(), self.selection.clone()).boxed();
+        futures::stream::unfold((events, Backoff::default(), false), |(mut events, mut backoff, failed)| async move {
+            if failed {
+                backoff.wait().await;
+            }
+            let event = events.next().await?.map(unwrap_event).map_err(watch_error::<T>);
+            let failed = event.is_err();
+            Some((event, (events, backoff, failed)))
+        })
+    }
+}
+
+fn guarded(id: &Id, mut patch: Value) -> Patch<Value> {
+    patch["metadata"]["uid"] = json!(id.uid);
+    patch["metadata"]["resourceVersion"] = json!(id.version);
+    Patch::Merge(patch)
+}
+
+fn unwrap_event<T>(event: Event<Wire<T>>) -> Event<T> {
+    match event {
+        Event::Apply(wire) => Event::Apply(wire.view),
+        Event::Delete(wire) => Event::Delete(wire.view),
+        Event::Init => Event::Init,
+        Event::InitApply(wire) => Event::InitApply(wire.view),
+        Event::InitDone => Event::InitDone,
+    }
+}
+
+fn watch_error<T: View>(error: watcher::Error) -> ApiError {
+    let action = format!("watch {}", T::PLURAL);
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => ApiError::new(action, &error),
+        watcher::Error::WatchError(status) => ApiError::new(action, &kube::Error::Api(status)),
+        error @ watcher::Error::NoResourceVersion => ApiError { action, cause: error.to_string(), code: None },
+    }
+}
+
+/// A Secret, whose values never appear in `Debug` output.
+#[derive(Clone, PartialEq, Deserialize)]
+pub struct Secret {
+    #[serde(rename = "metadata")]
+    pub id: Id,
+    #[serde(default)]
+    pub data: BTreeMap<String, ByteString>,
+}
+
+impl Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Secret").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+impl View for Secret {
+    const GROUP: &'static str = "";
+    const PLURAL: &'static str = "secrets";
+
+    fn id(&self) -> &Id {
+        &self.id
+    }
+}

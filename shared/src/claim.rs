@@ -1,0 +1,216 @@
+//! Our view of a Karpenter NodeClaim.
+
+use jiff::Timestamp;
+use kube::Client;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{self, ApiError, Condition, Id, Metadata, Objects, View, true_condition},
+    names,
+    node::{ClaimRef, Taint},
+    owned::{Field, Fields, Owned},
+    stored::{self, Stored},
+    text::one_line,
+    time::{after, parse_go_duration},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "RawClaim")]
+pub struct Claim {
+    pub id: Id,
+    pub deleted_at: Option<Timestamp>,
+    pub expiry: Expiry,
+    /// Whether our gate is among its `startupTaints`.
+    pub starts_gated: bool,
+    pub registered: bool,
+    pub initialized: bool,
+    pub drifted: bool,
+    pub rebooting: bool,
+    pub terminating: bool,
+    /// The reason of the `DisruptionReason` condition, while that is True.
+    pub disruption: Option<String>,
+    pub fields: Fields,
+    pub record: Stored<ClaimRecord>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Expiry {
+    #[default]
+    Never,
+    At(Timestamp),
+    Malformed(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClaimRecord {
+    owned: Owned,
+}
+
+impl Claim {
+    /// The patch that protects the claim, if it needs one.
+    pub fn protect(&self) -> Option<Value> {
+        self.patch(|owned, fields| owned.switch_on(Field::KARPENTER, fields))
+    }
+
+    /// The patch that undoes [`Self::protect`], if there is anything to undo.
+    pub fn release(&self) -> Option<Value> {
+        self.patch(|owned, fields| owned.undo(Field::ALL, fields))
+    }
+
+    fn patch(&self, change: impl FnOnce(&mut Owned, &mut Fields)) -> Option<Value> {
+        let before = match &self.record {
+            Stored::Absent => ClaimRecord::default(),
+            Stored::Present(record) => record.clone(),
+            Stored::Unreadable(_) => return None,
+        };
+        let (mut record, mut fields) = (before.clone(), self.fields.clone());
+        change(&mut record.owned, &mut fields);
+        let text = (!record.owned.is_empty()).then(|| stored::to_json(&record));
+        let mut patch = json!({"metadata": {"annotations": {names::CLAIM_RECORD: text}}});
+        self.fields.diff(&fields, &mut patch);
+        (record != before || fields != self.fields).then_some(patch)
+    }
+}
+
+/// What we know of the claim behind a Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Ownership {
+    /// The Node has no owner reference to a claim.
+    #[default]
+    None,
+    Claim(Box<Claim>),
+    /// It has one, but the cluster does not serve NodeClaims.
+    NoCrd,
+    /// No claim has the name and UID that the reference gives.
+    Missing(String),
+    /// We could not find out, which never means "no Karpenter".
+    Unknown(ApiError),
+}
+
+impl Ownership {
+    pub fn claim(&self) -> Option<&Claim> {
+        match self {
+            Self::Claim(claim) => Some(claim),
+            Self::None | Self::NoCrd | Self::Missing(_) | Self::Unknown(_) => None,
+        }
+    }
+
+    pub async fn read(client: &Client, owner: Option<&ClaimRef>) -> Self {
+        let Some(owner) = owner else { return Self::None };
+        match Objects::<Claim>::all(client).get(&owner.name).await {
+            Ok(Some(claim)) if claim.id.uid == owner.uid => Self::Claim(Box::new(claim)),
+            Ok(_) => Self::Missing(owner.name.clone()),
+            Err(error) if error.code == Some(404) && claims_are_served(client).await == Ok(false) => Self::NoCrd,
+            Err(error) => Self::Unknown(error),
+        }
+    }
+}
+
+/// Asks discovery, which must answer: a bare 404 could come from anything in between.
+async fn claims_are_served(client: &Client) -> Result<bool, ApiError> {
+    let action = || "discover Karpenter's API".to_owned();
+    let groups = api::call(action(), client.list_api_groups()).await?.groups;
+    let mut versions = groups.iter().flat_map(|group| &group.versions);
+    if !versions.any(|version| version.group_version == "karpenter.sh/v1") {
+        return Ok(false);
+    }
+    let resources = api::call(action(), client.list_api_group_resources("karpenter.sh/v1")).await?.resources;
+    Ok(resources.iter().any(|resource| resource.name == Claim::PLURAL))
+}
+
+#[derive(Deserialize)]
+struct RawClaim {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: RawSpec,
+    #[serde(default)]
+    status: RawStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawSpec {
+    startup_taints: Option<Vec<Taint>>,
+    expire_after: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawStatus {
+    conditions: Option<Vec<Condition>>,
+}
+
+impl From<RawClaim> for Claim {
+    fn from(RawClaim { metadata, spec, status }: RawClaim) -> Self {
+        let conditions = status.conditions.unwrap_or_default();
+        let is = |kind| true_condition(&conditions, kind).is_some();
+        // 720h is Karpenter's default.
+        let lifetime = if spec.expire_after.is_null() { Some("720h") } else { spec.expire_after.as_str() };
+        let expiry = match (lifetime.and_then(parse_go_duration), metadata.creation_timestamp) {
+            _ if lifetime == Some("Never") => Expiry::Never,
+            (Some(lifetime), Some(created)) => Expiry::At(after(created, lifetime)),
+            _ => Expiry::Malformed(one_line(&spec.expire_after.to_string(), 64)),
+        };
+        Self {
+            id: metadata.id(),
+            deleted_at: metadata.deletion_timestamp,
+            expiry,
+            starts_gated: spec.startup_taints.iter().flatten().any(Taint::is_gate),
+            registered: is("Registered"),
+            initialized: is("Initialized"),
+            drifted: is("Drifted"),
+            rebooting: is("Rebooting"),
+            terminating: is("InstanceTerminating"),
+            disruption: true_condition(&conditions, "DisruptionReason")
+                .map(|condition| one_line(&condition.reason, 128)),
+            fields: Fields::read(&metadata, false),
+            record: Stored::parse(metadata.annotations.get(names::CLAIM_RECORD).map(String::as_str)),
+        }
+    }
+}
+
+impl View for Claim {
+    const GROUP: &'static str = "karpenter.sh";
+    const PLURAL: &'static str = "nodeclaims";
+
+    fn id(&self) -> &Id {
+        &self.id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_expires_by_its_own_age() {
+        let at = |time: &str| Expiry::At(time.parse().unwrap());
+        for (spec, expiry) in [
+            (json!({"expireAfter": "1h30m", "future": 1}), at("2027-01-01T01:30:00Z")),
+            (json!({}), at("2027-01-31T00:00:00Z")),
+            (json!({"expireAfter": "Never"}), Expiry::Never),
+            (json!({"expireAfter": "soon"}), Expiry::Malformed("\"soon\"".into())),
+            (json!({"expireAfter": 5}), Expiry::Malformed("5".into())),
+        ] {
+            let claim = json!({"metadata": {"creationTimestamp": "2027-01-01T00:00:00Z"}, "spec": spec});
+            assert_eq!(serde_json::from_value::<Claim>(claim).unwrap().expiry, expiry);
+        }
+    }
+
+    #[test]
+    fn each_annotation_is_owned_separately() {
+        let claim = |annotations: Value| {
+            serde_json::from_value::<Claim>(json!({"metadata": {"annotations": annotations}})).unwrap()
+        };
+        let before = claim(json!({names::DO_NOT_DISRUPT: "true", "karpenter.sh/do-not-repair": "false"}));
+        assert_eq!(before.release(), None);
+        let mut annotations = before.protect().unwrap()["metadata"]["annotations"].take();
+        assert_eq!(annotations.get(names::DO_NOT_DISRUPT), None);
+        annotations[names::DO_NOT_DISRUPT] = json!("true");
+        let protected = claim(annotations);
+        assert_eq!(protected.protect(), None);
+        let undo = json!({names::CLAIM_RECORD: null, "karpenter.sh/do-not-repair": "false"});
+        assert_eq!(protected.release().unwrap()["metadata"]["annotations"], undo);
+    }
+}

@@ -1,0 +1,39 @@
+//! Waiting between retries.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::time::doubled;
+
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+/// A fault that comes after this much calm is a new one.
+const CALM: Duration = Duration::from_secs(30);
+
+/// Waits that double from a quarter of a second to 16 s.
+#[derive(Debug, Default)]
+pub struct Backoff {
+    attempts: u32,
+    last_wait_ended: Option<Instant>,
+}
+
+impl Backoff {
+    pub fn next_wait(&mut self) -> Duration {
+        if self.last_wait_ended.is_some_and(|ended| ended.elapsed() > CALM) {
+            self.attempts = 0;
+        }
+        self.attempts = self.attempts.saturating_add(1);
+        let wait = jitter(doubled(FIRST_WAIT, self.attempts));
+        self.last_wait_ended = Some(Instant::now() + wait);
+        wait
+    }
+
+    pub async fn wait(&mut self) {
+        tokio::time::sleep(self.next_wait()).await;
+    }
+}
+
+/// Between a half and one and a half of `wait`, so that a fleet does not retry in step.
+pub fn jitter(wait: Duration) -> Duration {
+    wait.mul_f64(0.5 + rand::random::<f64>())
+}

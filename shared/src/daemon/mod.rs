@@ -1,0 +1,131 @@
+//! What both daemons need to run: flags, logs, probes, a client and a clean stop.
+
+mod backoff;
+mod probes;
+
+use std::{
+    io::IsTerminal,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Context;
+pub use backoff::{Backoff, jitter};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+pub use probes::Readiness;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+#[derive(Debug, clap::Args)]
+pub struct CommonFlags {
+    /// The namespace that holds the targets and the slots
+    #[arg(long, env = "BOOTC_NAMESPACE", default_value = "bootc-system")]
+    pub namespace: String,
+    /// The cluster's kubeconfig [default: $KUBECONFIG, ~/.kube/config or the pod's service account]
+    #[arg(long, env = "BOOTC_KUBECONFIG", value_name = "PATH")]
+    pub kubeconfig: Option<PathBuf>,
+    /// How logs are written; RUST_LOG sets the level
+    #[arg(long, env = "BOOTC_LOG_FORMAT", value_enum, default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Parses a duration flag, of at most a year so that no deadline can overflow.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= Duration::from_secs(366 * 24 * 3600) => Ok(duration),
+        Ok(_) => Err("it must not be longer than a year".into()),
+        Err(error) => Err(format!("{error}; write it like `90s` or `1h30m`")),
+    }
+}
+
+/// Like [`duration`], for a flag where zero would make a busy loop.
+pub fn period(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or("it must be longer than zero".into())
+}
+
+/// Resolves when the process is asked to stop.
+pub type Stop = futures::future::Shared<futures::future::BoxFuture<'static, ()>>;
+
+/// Runs a daemon on one thread, beside its probes, until it returns or fails.
+pub fn run(
+    flags: &CommonFlags,
+    probe_address: &str,
+    daemon: impl AsyncFnOnce(Readiness, Stop) -> anyhow::Result<()>,
+) -> ExitCode {
+    init_logs(flags.log_format);
+    let outcome = block_on(async {
+        let (readiness, stop) = (Readiness::default(), stop_signal()?);
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+        tokio::select! {
+            error = probes::serve(probe_address, readiness.clone()) => Err(error),
+            outcome = daemon(readiness, stop) => outcome,
+        }
+    });
+    match outcome {
+        Ok(()) => {
+            tracing::info!("stopped");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A DNS lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn stop_signal() -> anyhow::Result<Stop> {
+    use futures::FutureExt;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let either = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    Ok(either.boxed().shared())
+}
+
+fn init_logs(format: LogFormat) {
+    let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+    // kube logs bodies that it cannot parse, and a body can be a Secret. We log its errors ourselves.
+    let silenced = ["kube_client=off", "kube_runtime=off"].into_iter().filter_map(|directive| directive.parse().ok());
+    let filter = silenced.fold(wanted, EnvFilter::add_directive);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+}
+
+/// A client from `kubeconfig`, or from the usual places.
+pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+    let mut config = match kubeconfig {
+        Some(path) => {
+            let unusable = || format!("cannot use the kubeconfig {}", path.display());
+            let file = Kubeconfig::read_from(path).with_context(unusable)?;
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.with_context(unusable)?
+        }
+        None => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
+    };
+    // kube would retry a refused eviction for minutes. We read and decide again instead.
+    config.default_retry = false;
+    Client::try_from(config).context("cannot set up the Kubernetes client")
+}

@@ -1,0 +1,25 @@
+//! The names that we read and write in the cluster.
+
+pub const GATE_TAINT: &str = "bootc.dev/os-not-ready";
+pub const MANAGED_LABEL: &str = "bootc.dev/managed";
+pub const POOL_FINALIZER: &str = "bootc.dev/pool-cleanup";
+pub const AGENT_POD_SELECTOR: &str = "app.kubernetes.io/name=bootc-agent";
+
+pub const TARGETS_CONFIG_MAP: &str = "bootc-targets";
+pub const TARGETS_KEY: &str = "targets.json";
+pub const PULL_SECRETS: &str = "bootc-pull-secrets";
+pub const LEADER_LEASE: &str = "bootc-coordinator";
+
+pub const POOL: &str = "bootc.dev/pool";
+pub const RECORD: &str = "bootc.dev/record";
+/// Not [`RECORD`], because Karpenter copies a claim's annotations onto its Node.
+pub const CLAIM_RECORD: &str = "bootc.dev/claim-record";
+
+pub const SKIP: &str = "bootc.dev/skip";
+pub const PAUSED: &str = "bootc.dev/paused";
+pub const RETRY: &str = "bootc.dev/retry";
+
+pub const POOL_UID_LABEL: &str = "bootc.dev/pool-uid";
+pub const NODE_UID_LABEL: &str = "bootc.dev/node-uid";
+
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";

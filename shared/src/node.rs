@@ -1,0 +1,246 @@
+//! Our view of a Node, and the patch that changes our part of it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Condition, Id, Metadata, View, true_condition},
+    labels::Labels,
+    names,
+    owned::{Field, Fields},
+    record::{Gate, Record},
+    report::Report,
+    stored::{self, Stored},
+    text::{is_on, one_line},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "RawNode")]
+pub struct Node {
+    pub id: Id,
+    pub deleting: bool,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// The NodeClaim that owns it, which is what makes a node Karpenter's.
+    pub claim: Option<ClaimRef>,
+    pub skip: bool,
+    pub retry: Option<String>,
+    pub ready: bool,
+    /// The boot that posted the status.
+    pub boot_id: String,
+    /// When the kubelet last posted Ready, by the host's clock.
+    pub heartbeat: Option<Timestamp>,
+    pub volumes: Volumes,
+    pub ours: Ours,
+}
+
+/// Everything on a Node that we may change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ours {
+    pub report: Report,
+    pub record: Stored<Record>,
+    pub fields: Fields,
+    /// Whether the gate's taint is there. We only ever lift it.
+    pub tainted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimRef {
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volumes {
+    pub attached: usize,
+    /// Attached, but no longer mounted: their detach is under way.
+    pub detaching: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+impl Taint {
+    pub fn is_gate(&self) -> bool {
+        self.key == names::GATE_TAINT && self.effect == "NoSchedule"
+    }
+}
+
+impl Node {
+    /// The record, unless it was copied from another Node of the same name.
+    pub fn record(&self) -> Option<&Record> {
+        self.ours.record.present().filter(|record| record.node_uid == self.id.uid)
+    }
+
+    /// Whether the node has never been admitted, and so is not capacity.
+    pub fn is_gated(&self) -> bool {
+        match self.record().and_then(|record| record.gate.as_ref()) {
+            Some(Gate::Closed { .. }) => true,
+            Some(Gate::Admitted { .. }) => false,
+            None => self.ours.tainted || self.is_unregistered(),
+        }
+    }
+
+    pub fn is_unregistered(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == "karpenter.sh/unregistered")
+    }
+
+    /// The merge patch that makes our part `wanted`; `None` if it already is.
+    pub fn patch(&self, wanted: &Ours) -> Option<Value> {
+        let mut patch = json!({});
+        if self.ours.report != wanted.report {
+            wanted.report.write(&mut patch);
+        }
+        if self.ours.record != wanted.record {
+            patch["metadata"]["annotations"][names::RECORD] = json!(wanted.record.present().map(stored::to_json));
+        }
+        self.ours.fields.diff(&wanted.fields, &mut patch);
+        if self.ours.tainted && !wanted.tainted {
+            // The list is atomic; the patch's resourceVersion keeps other people's taints safe.
+            patch["spec"]["taints"] = json!(self.taints.iter().filter(|taint| !taint.is_gate()).collect::<Vec<_>>());
+        }
+        (patch != json!({})).then_some(patch)
+    }
+}
+
+impl Ours {
+    /// What remains once we have given back these fields.
+    pub fn undone(&self, which: &[Field]) -> Self {
+        let mut ours = self.clone();
+        if let Stored::Present(record) = &mut ours.record {
+            record.owned.undo(which, &mut ours.fields);
+        }
+        ours
+    }
+
+    /// What remains once nothing of ours is left. A record that we cannot read
+    /// stays, since it is the only account of what was changed.
+    pub fn erased(&self) -> Self {
+        let record = match &self.record {
+            Stored::Absent | Stored::Present(_) => Stored::Absent,
+            unreadable @ Stored::Unreadable(_) => unreadable.clone(),
+        };
+        Self { report: Report::default(), record, ..self.undone(Field::ALL) }
+    }
+}
+
+/// The value of `bootc.dev/retry`, bounded because it is copied into records and the targets.
+pub fn retry_value(metadata: &Metadata) -> Option<String> {
+    metadata.annotations.get(names::RETRY).map(|value| one_line(value, 128))
+}
+
+#[derive(Deserialize)]
+struct RawNode {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: RawSpec,
+    #[serde(default)]
+    status: RawStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawStatus {
+    conditions: Vec<Condition>,
+    node_info: RawInfo,
+    volumes_attached: Vec<RawVolume>,
+    volumes_in_use: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawVolume {
+    name: String,
+}
+
+impl From<RawNode> for Node {
+    fn from(RawNode { metadata, spec, status }: RawNode) -> Self {
+        let ready = true_condition(&status.conditions, "Ready");
+        let mut owners = metadata.owner_references.iter();
+        let claim = owners.find(|owner| owner.api_version == "karpenter.sh/v1" && owner.kind == "NodeClaim");
+        let attached = &status.volumes_attached;
+        Self {
+            id: metadata.id(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            labels: metadata.labels.iter().collect(),
+            claim: claim.map(|owner| ClaimRef { name: owner.name.clone(), uid: owner.uid.clone() }),
+            skip: is_on(metadata.annotations.get(names::SKIP)),
+            retry: retry_value(&metadata),
+            ready: ready.is_some(),
+            heartbeat: ready.and_then(|ready| ready.last_heartbeat_time),
+            volumes: Volumes {
+                attached: attached.len(),
+                detaching: attached.iter().filter(|volume| !status.volumes_in_use.contains(&volume.name)).count(),
+            },
+            boot_id: status.node_info.boot_id,
+            ours: Ours {
+                report: Report::read(&metadata),
+                record: Stored::parse(metadata.annotations.get(names::RECORD).map(String::as_str)),
+                fields: Fields::read(&metadata, spec.unschedulable),
+                tainted: spec.taints.iter().any(Taint::is_gate),
+            },
+            taints: spec.taints,
+        }
+    }
+}
+
+impl View for Node {
+    const GROUP: &'static str = "";
+    const PLURAL: &'static str = "nodes";
+
+    fn id(&self) -> &Id {
+        &self.id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lifting_the_gate_keeps_every_other_taint_whole() {
+        let others = [
+            json!({"key": names::GATE_TAINT, "effect": "NoExecute"}),
+            json!({"key": "a", "value": "b", "effect": "NoExecute", "timeAdded": "2027-01-01T00:00:00Z"}),
+        ];
+        let taints = json!([others[0], {"key": names::GATE_TAINT, "effect": "NoSchedule"}, others[1]]);
+        let node: Node = serde_json::from_value(json!({"metadata": {}, "spec": {"taints": taints}})).unwrap();
+        assert_eq!(node.patch(&node.ours), None);
+        assert_eq!(
+            node.patch(&Ours { tainted: false, ..node.ours.clone() }),
+            Some(json!({"spec": {"taints": others}}))
+        );
+    }
+
+    #[test]
+    fn erasing_keeps_a_record_that_cannot_be_read() {
+        let annotations = json!({names::RECORD: "{", names::POOL: "workers"});
+        let node: Node = serde_json::from_value(json!({"metadata": {"annotations": annotations}})).unwrap();
+        let patch = node.patch(&node.ours.erased()).unwrap();
+        assert_eq!(patch["metadata"]["annotations"].get(names::POOL), Some(&Value::Null));
+        assert_eq!(patch["metadata"]["annotations"].get(names::RECORD), None);
+    }
+}

@@ -1,0 +1,234 @@
+//! The targets: all that agents know about pools, in one ConfigMap that rarely changes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::{Id, View},
+    image::Target,
+    labels::{Labels, Selector},
+    names,
+    stored::{Stored, Unreadable},
+};
+
+pub const DEFAULT_DRAIN_TIMEOUT_SECONDS: u32 = 1800;
+pub const DEFAULT_REBOOT_TIMEOUT_SECONDS: u32 = 1200;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Targets {
+    pub pools: Vec<Entry>,
+}
+
+/// One pool. A pool that is being deleted has none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub name: String,
+    pub uid: String,
+    pub selector: Selector,
+    /// `None` until the pool's image has been resolved once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+    /// The `image.ref` that the target came from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub source: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<Target>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_good: Option<Target>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<String>,
+    /// `namespace/name` of the Secret whose copy is in `bootc-pull-secrets`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_secret: Option<String>,
+    pub policy: Policy,
+}
+
+/// Why no node may start on the target.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hold {
+    Paused,
+    Halted,
+    /// The spec, its Secret or its new ref is unusable; the entry is the last one that was.
+    Invalid,
+}
+
+/// The parts of a pool's spec that agents act on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Policy {
+    pub drain_timeout_seconds: u32,
+    pub reboot_timeout_seconds: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_soft_reboot: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub staging_spread_seconds: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub blocking_pods: Option<Selector>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub join_timeout_seconds: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub admit_on_timeout: bool,
+}
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            drain_timeout_seconds: DEFAULT_DRAIN_TIMEOUT_SECONDS,
+            reboot_timeout_seconds: DEFAULT_REBOOT_TIMEOUT_SECONDS,
+            allow_soft_reboot: false,
+            staging_spread_seconds: 0,
+            blocking_pods: None,
+            join_timeout_seconds: None,
+            admit_on_timeout: false,
+        }
+    }
+}
+
+impl Policy {
+    pub fn drain_timeout(&self) -> Option<Duration> {
+        limit(self.drain_timeout_seconds)
+    }
+
+    pub fn reboot_timeout(&self) -> Option<Duration> {
+        limit(self.reboot_timeout_seconds)
+    }
+}
+
+fn limit(seconds: u32) -> Option<Duration> {
+    (seconds > 0).then(|| Duration::from_secs(seconds.into()))
+}
+
+impl Entry {
+    /// The image that a node should be on its way to. While the rollout is
+    /// held, the cluster grows on the last good one.
+    pub fn goal(&self, gated: bool) -> Option<&Target> {
+        self.fallback(gated).or(self.target.as_ref())
+    }
+
+    /// What keeps a node from starting on its goal.
+    pub fn hold_on(&self, gated: bool) -> Option<Hold> {
+        self.hold.filter(|_| self.fallback(gated).is_none())
+    }
+
+    /// The images on which a joining node is admitted.
+    pub fn accepted(&self) -> impl Iterator<Item = &Target> {
+        let target = self.target.as_ref().filter(|_| self.hold != Some(Hold::Halted));
+        target.into_iter().chain(self.fallback(true))
+    }
+
+    fn fallback(&self, gated: bool) -> Option<&Target> {
+        self.last_good.as_ref().filter(|_| gated && self.hold.is_some())
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Membership<'a> {
+    None,
+    /// Selected only by a pool that has never had a target. Such a pool adopts
+    /// no node and contests none, so a mistake in it cannot stop another pool.
+    Pending(&'a Entry),
+    Member(&'a Entry),
+    Conflict(Vec<&'a Entry>),
+}
+
+impl Targets {
+    pub fn pool(&self, uid: &str) -> Option<&Entry> {
+        self.pools.iter().find(|entry| entry.uid == uid)
+    }
+
+    pub fn membership(&self, labels: &Labels) -> Membership<'_> {
+        let selecting = |resolved: bool| {
+            self.pools.iter().filter(move |entry| entry.target.is_some() == resolved && entry.selector.matches(labels))
+        };
+        let mut pools = selecting(true);
+        match (pools.next(), pools.next()) {
+            (None, _) => selecting(false).next().map_or(Membership::None, Membership::Pending),
+            (Some(pool), None) => Membership::Member(pool),
+            (Some(_), Some(_)) => Membership::Conflict(selecting(true).collect()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "RawConfigMap")]
+pub struct TargetsConfigMap {
+    pub id: Id,
+    pub targets: Stored<Targets>,
+}
+
+#[derive(Deserialize)]
+struct RawConfigMap {
+    metadata: Id,
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+}
+
+impl From<RawConfigMap> for TargetsConfigMap {
+    fn from(raw: RawConfigMap) -> Self {
+        let targets = match raw.data.get(names::TARGETS_KEY) {
+            Some(text) => Stored::parse(Some(text)),
+            None => Stored::Unreadable(Unreadable::Damaged(format!("it has no {}", names::TARGETS_KEY))),
+        };
+        Self { id: raw.metadata, targets }
+    }
+}
+
+impl View for TargetsConfigMap {
+    const GROUP: &'static str = "";
+    const PLURAL: &'static str = "configmaps";
+
+    fn id(&self) -> &Id {
+        &self.id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::PinnedImage;
+
+    fn image(digit: &str) -> Target {
+        format!("r.example/os@sha256:{}", digit.repeat(64)).parse::<PinnedImage>().unwrap().into()
+    }
+
+    #[test]
+    fn a_held_rollout_sends_joining_nodes_to_the_last_good_image() {
+        for (hold, last_good, goal, held, accepted) in [
+            (None, Some("a"), "b", false, vec!["b"]),
+            (Some(Hold::Paused), Some("a"), "a", false, vec!["b", "a"]),
+            (Some(Hold::Paused), None, "b", true, vec!["b"]),
+            (Some(Hold::Halted), Some("a"), "a", false, vec!["a"]),
+            (Some(Hold::Halted), None, "b", true, vec![]),
+        ] {
+            let entry = Entry { target: Some(image("b")), last_good: last_good.map(image), hold, ..Entry::default() };
+            assert_eq!((entry.goal(true), entry.hold_on(true).is_some()), (Some(&image(goal)), held));
+            assert_eq!(
+                entry.accepted().cloned().collect::<Vec<_>>(),
+                accepted.into_iter().map(image).collect::<Vec<_>>()
+            );
+            assert_eq!((entry.goal(false), entry.hold_on(false)), (Some(&image("b")), hold));
+        }
+    }
+
+    #[test]
+    fn only_pools_with_a_target_adopt_or_contest_a_node() {
+        let (resolved, pending) = (Entry { target: Some(image("a")), ..Entry::default() }, Entry::default());
+        for (pools, expected) in [
+            (vec![], Membership::None),
+            (vec![&pending], Membership::Pending(&pending)),
+            (vec![&pending, &resolved], Membership::Member(&resolved)),
+            (vec![&resolved, &resolved], Membership::Conflict(vec![&resolved, &resolved])),
+        ] {
+            let targets = Targets { pools: pools.into_iter().cloned().collect() };
+            assert_eq!(targets.membership(&Labels::default()), expected);
+        }
+    }
+}

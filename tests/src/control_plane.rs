@@ -67,8 +67,10 @@ const CONTROLLER_MANAGER_FLAGS: &[&str] = &[
     "--node-startup-grace-period=10s",
 ];
 
-/// Lets the API server go without `resource.k8s.io`.
-const FEATURE_GATES: &str = "--feature-gates=DynamicResourceAllocation=false";
+/// The first lets the API server go without `resource.k8s.io`. The others need
+/// a newer etcd, and would only try and fail.
+const FEATURE_GATES: &str = "--feature-gates=DynamicResourceAllocation=false,\
+                             SizeBasedListCostEstimate=false,WatchListClient=false";
 
 /// A control plane with no nodes. Dropping it stops its programs, the newest
 /// first.

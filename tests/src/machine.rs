@@ -79,8 +79,7 @@ impl Machine {
     async fn follow_power(&self, activity: &mut Activity) -> Result<()> {
         match self.host().power()? {
             Power::Up(boot) if boot.kubelet_runs => {
-                let kubelet = Arc::clone(&self.0.kubelet);
-                let start = || self.0.runtime.spawn(kubelet.run(boot.boot_id));
+                let start = || self.0.kubelet.start(&self.0.runtime, boot.boot_id);
                 activity.kubelet.get_or_insert_with(start);
             }
             Power::Up(_) => activity.stop_kubelet().await,
@@ -189,7 +188,10 @@ impl Machine {
     /// Restarts the kubelet, and with it the pods' processes. If its Node was
     /// deleted it registers again, with its startup taints.
     pub async fn restart_kubelet(&self) -> Result<()> {
-        self.0.activity.lock().await.stop_kubelet().await;
+        let mut activity = self.0.activity.lock().await;
+        activity.stop_kubelet().await;
+        self.follow_power(&mut activity).await?;
+        drop(activity);
         self.kubelet_started().await
     }
 

@@ -16,6 +16,8 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 use simhost::Host;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 
 pub(crate) use self::cache::Cache;
 use self::pods::Pods;
@@ -35,6 +37,8 @@ pub(crate) struct Kubelet {
     pub(crate) config: Config,
     agent_stopped: AtomicBool,
     status_held: AtomicBool,
+    /// Whether the newest run has posted its status.
+    posted: AtomicBool,
     /// The newest process of each program.
     daemons: Mutex<HashMap<Program, Daemon>>,
 }
@@ -58,12 +62,18 @@ impl Kubelet {
             config,
             agent_stopped: AtomicBool::default(),
             status_held: AtomicBool::default(),
+            posted: AtomicBool::default(),
             daemons: Mutex::default(),
         })
     }
 
-    /// Runs until it is dropped, which kills the processes of its pods.
-    pub(crate) async fn run(self: Arc<Self>, boot_id: String) {
+    /// Starts a run. Aborting it kills the processes of its pods.
+    pub(crate) fn start(self: &Arc<Self>, runtime: &Handle, boot_id: String) -> JoinHandle<()> {
+        self.posted.store(false, Ordering::SeqCst);
+        runtime.spawn(Arc::clone(self).run(boot_id))
+    }
+
+    async fn run(self: Arc<Self>, boot_id: String) {
         while !self.attempt("registering", self.register(&boot_id)).await {
             tokio::time::sleep(RESYNC).await;
         }
@@ -78,15 +88,16 @@ impl Kubelet {
 
     async fn sync(&self, boot_id: &str) {
         let mut pods = Pods::default();
-        let mut posted = false;
         loop {
             let view = self.view();
             if let Some(node) = view.node()
-                && !self.status_held.load(Ordering::SeqCst)
-                && !(posted && node::is_ready(node))
+                && !self.is_status_held()
+                && !(self.posted.load(Ordering::SeqCst) && node::is_ready(node))
             {
                 let post = self.post_status(node, boot_id);
-                posted |= self.attempt("posting the status", post).await;
+                if self.attempt("posting the status", post).await {
+                    self.posted.store(true, Ordering::SeqCst);
+                }
             }
             pods.kill_orphans(&view);
             for pod in view.pods.values() {
@@ -157,9 +168,12 @@ impl Kubelet {
 
     /// Whether the Node is Ready as of this boot, and no longer tainted as not ready.
     pub(crate) fn is_ready_since(&self, boot_id: &str) -> bool {
+        let posted = self.posted.load(Ordering::SeqCst);
         let view = self.view();
-        view.node()
-            .is_some_and(|node| node::is_ready_since(node, boot_id))
+        posted
+            && view
+                .node()
+                .is_some_and(|node| node::is_ready_since(node, boot_id))
     }
 
     pub(crate) fn is_agent_pod_ready(&self) -> bool {

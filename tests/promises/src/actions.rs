@@ -43,36 +43,20 @@ pub fn all(timeline: &Timeline) -> Vec<Action<'_>> {
     for (node, track) in &timeline.nodes {
         for (when, _, before, after) in track.updates().filter(|(_, by, ..)| by.is_ours()) {
             if after.cordoned && !before.cordoned {
-                actions.push(Action {
-                    when,
-                    node,
-                    act: Act::Cordon,
-                });
+                actions.push(Action { when, node, act: Act::Cordon });
             }
             if after.phase() == "Rebooting" && before.phase() != "Rebooting" {
-                actions.push(Action {
-                    when,
-                    node,
-                    act: Act::Commit,
-                });
+                actions.push(Action { when, node, act: Act::Commit });
             }
         }
     }
     for (when, node, pod) in &timeline.evictions {
-        actions.push(Action {
-            when: *when,
-            node,
-            act: Act::Evict { pod },
-        });
+        actions.push(Action { when: *when, node, act: Act::Evict { pod } });
     }
     for (node, events) in &timeline.hosts {
         for (when, what) in events {
             if *what == (HostEvent::RebootRequested { by_hand: false }) {
-                actions.push(Action {
-                    when: *when,
-                    node,
-                    act: Act::Reboot,
-                });
+                actions.push(Action { when: *when, node, act: Act::Reboot });
             }
         }
     }
@@ -84,9 +68,7 @@ pub fn all(timeline: &Timeline) -> Vec<Action<'_>> {
 pub fn committed(timeline: &Timeline, node: &str, now: Moment) -> bool {
     timeline.nodes.get(node).is_some_and(|track| {
         let known = track.known_to(Actor::Agent, now).into_iter().flatten();
-        known
-            .chain(track.last_known(now))
-            .any(|node| node.phase() == "Rebooting")
+        known.chain(track.last_known(now)).any(|node| node.phase() == "Rebooting")
     })
 }
 
@@ -95,15 +77,10 @@ pub fn held_slots<'a>(timeline: &'a Timeline, node: &str, now: Moment) -> Vec<&'
     let Some(track) = timeline.nodes.get(node) else {
         return Vec::new();
     };
-    // A name may be granted anew at once, and the new holder's writes tell the old one nothing.
-    // So the agent's own writes are sought among this node's versions alone.
-    let newest = timeline.slots.values().filter_map(|slot| {
-        slot.recent(now)
-            .into_iter()
-            .flatten()
-            .find(|slot| slot.holder == node)
-    });
-    newest
-        .filter(|slot| slot.in_use() && track.possibly(now, |n| n.meta.uid == slot.node_uid))
-        .collect()
+    // The newest version that names this node holds all of its agent's own writes.
+    let newest = timeline
+        .slots
+        .values()
+        .filter_map(|slot| slot.recent(now).into_iter().flatten().find(|slot| slot.holder == node));
+    newest.filter(|slot| slot.in_use() && track.possibly(now, |n| n.meta.uid == slot.node_uid)).collect()
 }

@@ -16,22 +16,14 @@ pub struct Budget<'a> {
 impl<'a> Budget<'a> {
     pub fn new(timeline: &'a Timeline, uid: &'a str, now: Moment) -> Option<Self> {
         let pool = timeline.pools.get(uid)?;
-        Some(Self {
-            timeline,
-            pool,
-            uid,
-            now,
-        })
+        Some(Self { timeline, pool, uid, now })
     }
 
     /// The highest cap that the leader may act on; `None` if the pool had no valid one.
     pub fn highest_cap(&self, lane: Lane) -> Option<usize> {
         let counted = |track: &&Track<Machine>| {
             // A gate that was added later does not undo an admission.
-            let mut states = track
-                .until(self.now)
-                .iter()
-                .filter_map(|v| v.state.as_ref());
+            let mut states = track.until(self.now).iter().filter_map(|v| v.state.as_ref());
             track.possibly(self.now, |node| self.may_be_member(node))
                 && (lane == Lane::Join || states.any(|node| !node.gated()))
         };
@@ -43,9 +35,7 @@ impl<'a> Budget<'a> {
     /// The lowest `maxUnavailable` that the leader may act on.
     pub fn lowest_cap(&self) -> usize {
         let tracks = self.timeline.nodes.values();
-        let nodes = tracks
-            .filter(|t| t.surely(self.now, |node| self.surely_counts(node)))
-            .count();
+        let nodes = tracks.filter(|t| t.surely(self.now, |node| self.surely_counts(node))).count();
         let versions = self.pool.recent(self.now).into_iter();
         let caps = versions.map(|pool| pool?.cap(Lane::Update, nodes));
         caps.min().flatten().unwrap_or(0)
@@ -63,37 +53,31 @@ impl<'a> Budget<'a> {
                         && !self.possibly_holds(name, Lane::Join)))
         };
         let nodes = self.timeline.nodes.iter();
-        nodes
-            .filter(|(name, track)| unavailable(name, track))
-            .map(|(name, _)| &**name)
-            .collect()
+        nodes.filter(|(name, track)| unavailable(name, track)).map(|(name, _)| &**name).collect()
     }
 
     /// How much of the budget some reading of the cluster may count as used.
     pub fn possibly_used(&self) -> usize {
         let slots = self.timeline.slots.values();
-        let held = slots
-            .filter(|t| t.possibly(self.now, |slot| slot.pool_uid == self.uid))
-            .count();
+        let held = slots.filter(|t| t.possibly(self.now, |slot| slot.pool_uid == self.uid)).count();
         let down = self.timeline.nodes.iter().filter(|(name, track)| {
-            track.possibly(self.now, |node| {
-                self.may_be_member(node) && may_be_down(node)
-            }) && !self.possibly_holds(name, Lane::Update)
+            track.possibly(self.now, |node| self.may_be_member(node) && may_be_down(node))
+                && !self.possibly_holds(name, Lane::Update)
         });
         held + down.count()
     }
 
     fn may_be_member(&self, node: &Machine) -> bool {
-        self.pool.possibly(self.now, |pool| {
-            pool.selects(node) || node.pool() == Some(&pool.meta.name)
-        })
+        self.pool.possibly(self.now, |pool| pool.selects(node) || node.pool() == Some(&pool.meta.name))
     }
 
     fn surely_counts(&self, node: &Machine) -> bool {
         let member = |pool: &Pool| pool.selects(node) && node.pool() == Some(&pool.meta.name);
-        let disputed = self.timeline.pools.iter().any(|(uid, other)| {
-            uid != self.uid && other.possibly(self.now, |other| other.selects(node))
-        });
+        let disputed = self
+            .timeline
+            .pools
+            .iter()
+            .any(|(uid, other)| uid != self.uid && other.possibly(self.now, |other| other.selects(node)));
         // The pool may be younger than the tolerance, but no leader acts on a pool it has not seen.
         let mut versions = self.pool.recent(self.now).into_iter().flatten();
         versions.all(member) && !disputed && !node.gated() && !node.skipped()
@@ -103,11 +87,7 @@ impl<'a> Budget<'a> {
         self.timeline.slots.values().any(|track| {
             track.at(self.now).is_some_and(|slot| {
                 // The holder's writes come after the grant, so they make no doubt of it.
-                let granted = track
-                    .until(self.now)
-                    .iter()
-                    .rev()
-                    .take_while(|v| v.state.is_some());
+                let granted = track.until(self.now).iter().rev().take_while(|v| v.state.is_some());
                 let by_leader = granted.last().is_some_and(|v| v.by == Actor::Coordinator);
                 slot.holder == node
                     && slot.pool_uid == self.uid

@@ -105,43 +105,29 @@ pub struct Deployment {
 impl History {
     /// Every version of every object of `kind`, with its writer. Deletions are left out.
     pub fn versions(&self, kind: Kind) -> impl Iterator<Item = (Timestamp, &Value, Actor)> {
-        self.entries
-            .iter()
-            .filter_map(move |entry| match &entry.event {
-                Event::Applied {
-                    kind: k,
-                    object,
-                    by,
-                } if *k == kind => Some((entry.at, object, *by)),
-                _ => None,
-            })
+        self.entries.iter().filter_map(move |entry| match &entry.event {
+            Event::Applied { kind: k, object, by } if *k == kind => Some((entry.at, object, *by)),
+            _ => None,
+        })
     }
 
     /// The last state of every deleted object of `kind`, with who deleted it.
     pub fn deletions(&self, kind: Kind) -> impl Iterator<Item = (Timestamp, &Value, Actor)> {
-        self.entries
-            .iter()
-            .filter_map(move |entry| match &entry.event {
-                Event::Deleted {
-                    kind: k,
-                    object,
-                    by,
-                } if *k == kind => Some((entry.at, object, *by)),
-                _ => None,
-            })
+        self.entries.iter().filter_map(move |entry| match &entry.event {
+            Event::Deleted { kind: k, object, by } if *k == kind => Some((entry.at, object, *by)),
+            _ => None,
+        })
     }
 
     /// Every version of the Nodes called `name`.
     pub fn node(&self, name: &str) -> impl Iterator<Item = (Timestamp, &Value, Actor)> {
-        self.versions(Kind::Node)
-            .filter(move |(_, node, _)| node["metadata"]["name"] == name)
+        self.versions(Kind::Node).filter(move |(_, node, _)| node["metadata"]["name"] == name)
     }
 
     /// Every version of the slot Leases that name `node` as their holder.
     pub fn slots_of(&self, node: &str) -> impl Iterator<Item = (Timestamp, &Value, Actor)> {
         self.versions(Kind::Lease).filter(move |(_, lease, _)| {
-            lease["spec"]["holderIdentity"] == node
-                && lease["metadata"]["labels"]["bootc.dev/pool-uid"].is_string()
+            lease["spec"]["holderIdentity"] == node && lease["metadata"]["labels"]["bootc.dev/pool-uid"].is_string()
         })
     }
 
@@ -157,30 +143,22 @@ impl History {
 
     /// What happened on the host of `node`.
     pub fn host_events(&self, node: &str) -> impl Iterator<Item = (Timestamp, &HostEvent)> {
-        self.entries
-            .iter()
-            .filter_map(move |entry| match &entry.event {
-                Event::Host { node: name, what } if name == node => Some((entry.at, what)),
-                _ => None,
-            })
+        self.entries.iter().filter_map(move |entry| match &entry.event {
+            Event::Host { node: name, what } if name == node => Some((entry.at, what)),
+            _ => None,
+        })
     }
 
     /// How often the agent on `node` asked for a reboot.
     pub fn reboots(&self, node: &str) -> usize {
-        self.host_events(node)
-            .filter(|(_, what)| **what == HostEvent::RebootRequested { by_hand: false })
-            .count()
+        self.host_events(node).filter(|(_, what)| **what == HostEvent::RebootRequested { by_hand: false }).count()
     }
 
     /// The pods, as `namespace/name`, that the agent on `node` tried to evict.
     pub fn evictions(&self, node: &str) -> impl Iterator<Item = (Timestamp, &str)> {
-        self.entries
-            .iter()
-            .filter_map(move |entry| match &entry.event {
-                Event::Evicted { node: name, pod } if name == node => {
-                    Some((entry.at, pod.as_str()))
-                }
-                _ => None,
-            })
+        self.entries.iter().filter_map(move |entry| match &entry.event {
+            Event::Evicted { node: name, pod } if name == node => Some((entry.at, pod.as_str())),
+            _ => None,
+        })
     }
 }

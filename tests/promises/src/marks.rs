@@ -14,12 +14,9 @@ pub enum Mark {
     Protection(&'static str),
 }
 
-pub const KARPENTER: [Mark; 2] = [
-    Mark::Protection("karpenter.sh/do-not-disrupt"),
-    Mark::Protection("karpenter.sh/do-not-repair"),
-];
-pub const CLUSTER_AUTOSCALER: Mark =
-    Mark::Protection("cluster-autoscaler.kubernetes.io/scale-down-disabled");
+pub const KARPENTER: [Mark; 2] =
+    [Mark::Protection("karpenter.sh/do-not-disrupt"), Mark::Protection("karpenter.sh/do-not-repair")];
+pub const CLUSTER_AUTOSCALER: Mark = Mark::Protection("cluster-autoscaler.kubernetes.io/scale-down-disabled");
 pub const PROTECTIONS: [Mark; 3] = [KARPENTER[0], KARPENTER[1], CLUSTER_AUTOSCALER];
 pub const ALL: [Mark; 5] = [
     Mark::Cordon,
@@ -62,9 +59,7 @@ impl Mark {
     /// Whether the mark is set, and by the product.
     pub fn is_ours(self, track: &Track<Machine>, now: Moment) -> bool {
         track.at(now).is_some_and(|machine| self.is_set(machine))
-            && self
-                .last_flip(track, now)
-                .is_some_and(|(_, by)| by.is_ours())
+            && self.last_flip(track, now).is_some_and(|(_, by)| by.is_ours())
     }
 }
 

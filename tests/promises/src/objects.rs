@@ -31,15 +31,11 @@ fn items(value: &Value) -> &[Value] {
 
 fn strings(value: &Value) -> Strings {
     let entries = value.as_object().into_iter().flatten();
-    entries
-        .map(|(key, value)| (key.clone(), text(value)))
-        .collect()
+    entries.map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
 fn is_true(object: &Value, condition: &str) -> bool {
-    items(&object["status"]["conditions"])
-        .iter()
-        .any(|c| c["type"] == condition && c["status"] == "True")
+    items(&object["status"]["conditions"]).iter().any(|c| c["type"] == condition && c["status"] == "True")
 }
 
 /// The digest of `repository@digest`.
@@ -78,9 +74,7 @@ impl Meta {
 
     /// The annotation `bootc.dev/<key>`.
     pub fn ours(&self, key: &str) -> Option<&str> {
-        self.annotations
-            .get(&format!("bootc.dev/{key}"))
-            .map(String::as_str)
+        self.annotations.get(&format!("bootc.dev/{key}")).map(String::as_str)
     }
 }
 
@@ -105,10 +99,8 @@ impl Machine {
     pub fn read(object: &Value) -> Self {
         let meta = Meta::read(object);
         let spec = &object["spec"];
-        let taints: Vec<_> = items(&spec["taints"])
-            .iter()
-            .map(|taint| (text(&taint["key"]), text(&taint["effect"])))
-            .collect();
+        let taints: Vec<_> =
+            items(&spec["taints"]).iter().map(|taint| (text(&taint["key"]), text(&taint["effect"]))).collect();
         Self {
             cordoned: spec["unschedulable"] == true,
             ready: is_true(object, "Ready"),
@@ -117,14 +109,10 @@ impl Machine {
                 .find(|owner| owner["kind"] == "NodeClaim")
                 .map(|owner| text(&owner["name"])),
             signal: meta.deleting
-                || taints
-                    .iter()
-                    .any(|(key, _)| SIGNAL_TAINTS.contains(&key.as_str()))
+                || taints.iter().any(|(key, _)| SIGNAL_TAINTS.contains(&key.as_str()))
                 || SIGNAL_CONDITIONS.iter().any(|c| is_true(object, c)),
             registered: is_true(object, "Registered"),
-            starts_gated: items(&spec["startupTaints"])
-                .iter()
-                .any(|t| t["key"] == GATE),
+            starts_gated: items(&spec["startupTaints"]).iter().any(|t| t["key"] == GATE),
             taints,
             meta,
         }
@@ -182,11 +170,7 @@ impl Slot {
         let meta = Meta::read(object);
         let (stem, index) = meta.name.rsplit_once('-')?;
         Some(Self {
-            lane: if stem.ends_with("-join") {
-                Lane::Join
-            } else {
-                Lane::Update
-            },
+            lane: if stem.ends_with("-join") { Lane::Join } else { Lane::Update },
             index: index.parse().ok()?,
             holder: text(&object["spec"]["holderIdentity"]),
             node_uid: meta.labels.get("bootc.dev/node-uid")?.clone(),
@@ -229,10 +213,7 @@ impl Pool {
             meta: Meta::read(object),
             spec: object["spec"].clone(),
             target_digest: text(&status["targetDigest"]),
-            failures: items(&status["failures"])
-                .iter()
-                .map(|f| text(&f["uid"]))
-                .collect(),
+            failures: items(&status["failures"]).iter().map(|f| text(&f["uid"])).collect(),
         }
     }
 
@@ -277,9 +258,7 @@ fn selects(selector: &Value, labels: &Strings) -> bool {
             _ => false,
         }
     };
-    strings(&selector["matchLabels"])
-        .iter()
-        .all(|(key, value)| labels.get(key) == Some(value))
+    strings(&selector["matchLabels"]).iter().all(|(key, value)| labels.get(key) == Some(value))
         && items(&selector["matchExpressions"]).iter().all(meets)
 }
 
@@ -298,22 +277,15 @@ pub struct Target {
 impl Target {
     /// The entries of the ConfigMap; none if it is unreadable.
     pub fn read_all(config_map: &Value) -> Vec<Self> {
-        let targets: Value =
-            serde_json::from_str(&text(&config_map["data"]["targets.json"])).unwrap_or_default();
+        let targets: Value = serde_json::from_str(&text(&config_map["data"]["targets.json"])).unwrap_or_default();
         items(&targets["pools"]).iter().map(Self::read).collect()
     }
 
     fn read(pool: &Value) -> Self {
         let digests = |image: &Value| -> Vec<String> {
-            let own = image["image"]
-                .as_str()
-                .map(|image| digest_of(image).to_owned());
+            let own = image["image"].as_str().map(|image| digest_of(image).to_owned());
             own.into_iter()
-                .chain(
-                    items(&image["platforms"])
-                        .iter()
-                        .map(|p| text(&p["digest"])),
-                )
+                .chain(items(&image["platforms"]).iter().map(|p| text(&p["digest"])))
                 .chain(items(&image["alsoAccept"]).iter().map(text))
                 .collect()
         };
@@ -324,9 +296,7 @@ impl Target {
             digests: digests(&pool["target"]),
             last_good: digests(&pool["lastGood"]),
             hold: pool["hold"].as_str().map(str::to_owned),
-            admit_after: policy["joinTimeoutSeconds"]
-                .as_i64()
-                .filter(|_| policy["admitOnTimeout"] == true),
+            admit_after: policy["joinTimeoutSeconds"].as_i64().filter(|_| policy["admitOnTimeout"] == true),
         }
     }
 

@@ -25,27 +25,15 @@ pub enum Promise {
 
 const PROMISES: [(Promise, &str); 10] = [
     (Promise::P1, "no cordon, drain or reboot without a slot"),
-    (
-        Promise::P2,
-        "slots and unavailable nodes stay within the cap",
-    ),
+    (Promise::P2, "slots and unavailable nodes stay within the cap"),
     (Promise::P3, "time alone never frees an accepted slot"),
-    (
-        Promise::P4,
-        "an updating node is protected from its autoscaler",
-    ),
+    (Promise::P4, "an updating node is protected from its autoscaler"),
     (Promise::P5, "we undo only what we did"),
     (Promise::P6, "the gate opens only on an accepted image"),
     (Promise::P7, "what we stage is locked outside a slot"),
-    (
-        Promise::P8,
-        "a bad image costs few nodes, and no node loops",
-    ),
+    (Promise::P8, "a bad image costs few nodes, and no node loops"),
     (Promise::P9, "a deferred node holds up nobody"),
-    (
-        Promise::P10,
-        "we block no deletion and leave nothing behind",
-    ),
+    (Promise::P10, "we block no deletion and leave nothing behind"),
 ];
 
 #[derive(Clone, Debug)]
@@ -79,11 +67,7 @@ pub struct Report {
 impl Report {
     pub(crate) fn new(timeline: &Timeline, mut breaches: Vec<Breach>) -> Self {
         breaches.sort_by_key(|breach| breach.at);
-        Self {
-            breaches,
-            counts: count(timeline),
-            most_down: most_down(timeline),
-        }
+        Self { breaches, counts: count(timeline), most_down: most_down(timeline) }
     }
 
     /// Whether every promise was kept.
@@ -103,9 +87,7 @@ fn count(timeline: &Timeline) -> Counts {
         cordons: times(Act::Cordon),
         evictions: timeline.evictions.len(),
         reboots: times(Act::Reboot),
-        admissions: updates
-            .filter(|(_, by, before, after)| by.is_ours() && before.gated() && !after.gated())
-            .count(),
+        admissions: updates.filter(|(_, by, before, after)| by.is_ours() && before.gated() && !after.gated()).count(),
     }
 }
 
@@ -120,18 +102,11 @@ fn most_down(timeline: &Timeline) -> BTreeMap<String, usize> {
             .slots_at(now)
             .filter(|slot| slot.lane == Lane::Update && slot.in_use())
             .filter_map(|slot| timeline.holder(slot, now));
-        let joining = |name: &str| {
-            timeline
-                .slots_at(now)
-                .any(|slot| slot.lane == Lane::Join && slot.holder == name)
-        };
+        let joining = |name: &str| timeline.slots_at(now).any(|slot| slot.lane == Lane::Join && slot.holder == name);
         let in_flight = (timeline.nodes.values().filter_map(|track| track.at(now)))
             .filter(|node| node.in_flight() && !node.gated() && !joining(&node.meta.name));
-        let down: BTreeSet<_> = holders
-            .chain(in_flight)
-            .filter(|node| node.pool() == Some(pool))
-            .map(|node| &node.meta.name)
-            .collect();
+        let down: BTreeSet<_> =
+            holders.chain(in_flight).filter(|node| node.pool() == Some(pool)).map(|node| &node.meta.name).collect();
         let peak = most.entry(pool.to_owned()).or_default();
         *peak = down.len().max(*peak);
     }
@@ -146,15 +121,7 @@ impl fmt::Display for Breach {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Counts {
-            entries,
-            nodes,
-            grants,
-            cordons,
-            evictions,
-            reboots,
-            admissions,
-        } = self.counts;
+        let Counts { entries, nodes, grants, cordons, evictions, reboots, admissions } = self.counts;
         writeln!(f, "Checked {entries} events on {nodes} nodes")?;
         writeln!(
             f,
@@ -169,8 +136,6 @@ impl fmt::Display for Report {
             let verdict = if kept { "kept" } else { "BROKEN" };
             writeln!(f, "  {:<4}{verdict:<7}{summary}", format!("{promise:?}"))?;
         }
-        self.breaches
-            .iter()
-            .try_for_each(|breach| writeln!(f, "{breach}"))
+        self.breaches.iter().try_for_each(|breach| writeln!(f, "{breach}"))
     }
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::objects::{Machine, Pool, Slot, Target, is_report};
 use crate::track::{Moment, Track};
-use crate::{Actor, Entry, Event, History, HostEvent, Kind};
+use crate::{Actor, Deployment, Entry, Event, History, HostEvent, Kind};
 
 const LEADER_LEASE: &str = "bootc-coordinator";
 
@@ -41,11 +41,7 @@ impl Timeline {
             Event::Applied { kind, object, by } => (kind, object, *by, true),
             Event::Deleted { kind, object, by } => (kind, object, *by, false),
             Event::Host { node, what } => {
-                return self
-                    .hosts
-                    .entry(node.clone())
-                    .or_default()
-                    .push((when, what.clone()));
+                return self.hosts.entry(node.clone()).or_default().push((when, what.clone()));
             }
             Event::Evicted { node, pod } => {
                 return self.evictions.push((when, node.clone(), pod.clone()));
@@ -54,11 +50,7 @@ impl Timeline {
         match kind {
             Kind::Node | Kind::NodeClaim => {
                 let machine = Machine::read(object);
-                let tracks = if *kind == Kind::Node {
-                    &mut self.nodes
-                } else {
-                    &mut self.claims
-                };
+                let tracks = if *kind == Kind::Node { &mut self.nodes } else { &mut self.claims };
                 let track = tracks.entry(machine.meta.name.clone()).or_default();
                 track.push(when, by, exists.then_some(machine));
             }
@@ -77,22 +69,14 @@ impl Timeline {
                 let track = self.pools.entry(pool.meta.uid.clone()).or_default();
                 track.push(when, by, exists.then_some(pool));
             }
-            Kind::Targets => self
-                .targets
-                .push(when, by, exists.then(|| Target::read_all(object))),
+            Kind::Targets => self.targets.push(when, by, exists.then(|| Target::read_all(object))),
         }
     }
 
     /// The first and last moments; `None` for an empty history.
     pub fn span(&self) -> Option<(Moment, Moment)> {
-        let first = Moment {
-            step: 1,
-            at: *self.times.first()?,
-        };
-        let last = Moment {
-            step: self.times.len(),
-            at: *self.times.last()?,
-        };
+        let first = Moment { step: 1, at: *self.times.first()? };
+        let last = Moment { step: self.times.len(), at: *self.times.last()? };
         Some((first, last))
     }
 
@@ -109,8 +93,7 @@ impl Timeline {
 
     /// The Node that `slot` was granted to, unless it is gone or has been replaced.
     pub fn holder(&self, slot: &Slot, now: Moment) -> Option<&Machine> {
-        self.node(&slot.holder, now)
-            .filter(|node| node.meta.uid == slot.node_uid)
+        self.node(&slot.holder, now).filter(|node| node.meta.uid == slot.node_uid)
     }
 
     pub fn claim_of(&self, node: &Machine) -> Option<&Track<Machine>> {
@@ -135,40 +118,31 @@ impl Timeline {
         &events[..events.partition_point(|(when, _)| when.step <= now.step)]
     }
 
+    /// The booted and the staged deployment of the host of `node`.
+    pub fn deployments(&self, node: &str, now: Moment) -> (Option<&Deployment>, Option<&Deployment>) {
+        let mut events = self.host_until(node, now).iter().rev();
+        let newest = events.find_map(|(_, event)| match event {
+            HostEvent::Deployments { booted, staged, .. } => Some((booted.as_ref(), staged.as_ref())),
+            _ => None,
+        });
+        newest.unwrap_or_default()
+    }
+
     /// What happened on the host of `node` after `from`, up to `to`.
-    pub fn host_between(
-        &self,
-        node: &str,
-        from: Moment,
-        to: Moment,
-    ) -> impl Iterator<Item = &HostEvent> {
+    pub fn host_between(&self, node: &str, from: Moment, to: Moment) -> impl Iterator<Item = &HostEvent> {
         let events = self.host_until(node, to).iter();
-        events
-            .filter(move |(when, _)| *when > from)
-            .map(|(_, what)| what)
+        events.filter(move |(when, _)| *when > from).map(|(_, what)| what)
     }
 
     /// Whether the pool's entry in the targets met `test` for all of the tolerance.
-    pub fn target_surely(
-        &self,
-        pool_uid: &str,
-        now: Moment,
-        test: impl Fn(&Target) -> bool,
-    ) -> bool {
-        self.targets.surely(now, |all| {
-            all.iter().any(|t| t.pool_uid == pool_uid && test(t))
-        })
+    pub fn target_surely(&self, pool_uid: &str, now: Moment, test: impl Fn(&Target) -> bool) -> bool {
+        self.targets.surely(now, |all| all.iter().any(|t| t.pool_uid == pool_uid && test(t)))
     }
 
     /// Whether every reader must have seen an autoscaler's signal on the node or its claim.
     pub fn surely_signalled(&self, name: &str, now: Moment) -> bool {
         self.nodes.get(name).is_some_and(|track| {
-            track.surely(now, |node| {
-                node.signal
-                    || self
-                        .claim_of(node)
-                        .is_some_and(|c| c.surely(now, |c| c.signal))
-            })
+            track.surely(now, |node| node.signal || self.claim_of(node).is_some_and(|c| c.surely(now, |c| c.signal)))
         })
     }
 
@@ -186,18 +160,13 @@ impl Timeline {
     /// no longer knows what it did, and is not held to it.
     pub fn tampered_with(&self, name: &str, now: Moment) -> bool {
         let report = |node: &'_ Machine| -> Vec<(String, String)> {
-            let ours = node
-                .meta
-                .annotations
-                .iter()
-                .filter(|(key, _)| is_report(key));
-            ours.map(|(key, value)| (key.clone(), value.clone()))
-                .collect()
+            let ours = node.meta.annotations.iter().filter(|(key, _)| is_report(key));
+            ours.map(|(key, value)| (key.clone(), value.clone())).collect()
         };
         self.nodes.get(name).is_some_and(|track| {
-            track.updates().any(|(when, by, before, after)| {
-                when <= now && !by.is_ours() && report(before) != report(after)
-            })
+            track
+                .updates()
+                .any(|(when, by, before, after)| when <= now && !by.is_ours() && report(before) != report(after))
         })
     }
 }

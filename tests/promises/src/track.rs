@@ -40,9 +40,7 @@ pub struct Track<T> {
 
 impl<T> Default for Track<T> {
     fn default() -> Self {
-        Self {
-            versions: Vec::new(),
-        }
+        Self { versions: Vec::new() }
     }
 }
 
@@ -76,8 +74,7 @@ impl<T> Track<T> {
 
     /// The writes that changed an existing object, with its states before and after.
     pub fn updates(&self) -> impl DoubleEndedIterator<Item = (Moment, Actor, &T, &T)> {
-        self.changes()
-            .filter_map(|change| Some((change.when, change.by, change.before?, change.after?)))
+        self.changes().filter_map(|change| Some((change.when, change.by, change.before?, change.after?)))
     }
 
     /// The states of the last [`TOLERANCE`], newest first: what any reader may believe at `now`.
@@ -92,9 +89,7 @@ impl<T> Track<T> {
 
     /// Whether it existed and met `test` for all of the last [`TOLERANCE`].
     pub fn surely(&self, now: Moment, test: impl Fn(&T) -> bool) -> bool {
-        self.recent(now)
-            .into_iter()
-            .all(|state| state.is_some_and(&test))
+        self.recent(now).into_iter().all(|state| state.is_some_and(&test))
     }
 
     /// Whether it met `test` at some point of the last [`TOLERANCE`].

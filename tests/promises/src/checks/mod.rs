@@ -33,11 +33,7 @@ pub fn all(timeline: &Timeline) -> Vec<Breach> {
     ];
     let mut breaches = Vec::new();
     for (promise, found) in findings {
-        breaches.extend(found.into_iter().map(|(when, message)| Breach {
-            promise,
-            at: when.at,
-            message,
-        }));
+        breaches.extend(found.into_iter().map(|(when, message)| Breach { promise, at: when.at, message }));
     }
     breaches
 }

@@ -1,7 +1,8 @@
 //! P1: no cordon, drain or reboot without the node's slot, and a commit is not taken back.
 //!
 //! A cordon or an eviction needs an accepted slot outside the join lane, the commit needs a fenced
-//! slot, and a reboot needs the commit. After the commit all three may be repeated without a Lease.
+//! slot, and a reboot needs the commit. After the commit all three may be repeated without a Lease,
+//! and only a signal or the loss of the staged image excuses giving up.
 //!
 //! Not checked: how lately the agent renewed a slot that it does hold, and that a committed update
 //! ends at all, since its host may be dead.
@@ -19,8 +20,7 @@ pub fn check(timeline: &Timeline) -> Findings {
         let slots = held_slots(timeline, node, now);
         let lacks = match action.act {
             Act::Cordon | Act::Evict { .. } => {
-                let allowed = slots.iter().any(|slot| slot.lane == Lane::Update)
-                    || committed(timeline, node, now);
+                let allowed = slots.iter().any(|slot| slot.lane == Lane::Update) || committed(timeline, node, now);
                 (!allowed).then_some("an accepted slot outside the join lane")
             }
             Act::Commit => (!slots.iter().any(|slot| slot.fenced())).then_some("a fenced slot"),
@@ -43,21 +43,15 @@ fn abandoned_commits(timeline: &Timeline) -> Findings {
                 (_, "Rebooting", _) => commit = Some(when),
                 ("Rebooting", phase @ ("Staging" | "Staged" | "UpToDate"), Some(commit)) => {
                     let mut since = timeline.host_between(name, commit, when);
-                    let overtaken = since.any(|event| {
-                        matches!(
-                            event,
-                            HostEvent::Booted { .. } | HostEvent::Command { by_hand: true, .. }
-                        )
-                    });
+                    let booted = since.any(|event| matches!(event, HostEvent::Booted { .. }));
+                    let (_, staged) = timeline.deployments(name, when);
                     if by.is_ours()
-                        && !overtaken
+                        && !booted
+                        && staged.is_some()
                         && !timeline.possibly_signalled(name, when)
                         && !timeline.tampered_with(name, when)
                     {
-                        found.push((
-                            when,
-                            format!("{name} went from its commit to {phase} without a boot"),
-                        ));
+                        found.push((when, format!("{name} went from its commit to {phase} without a boot")));
                     }
                 }
                 _ => {}

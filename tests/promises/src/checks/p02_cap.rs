@@ -13,9 +13,7 @@ use crate::track::Moment;
 
 pub fn check(timeline: &Timeline) -> Findings {
     let grants = timeline.grants();
-    grants
-        .filter_map(|(now, slot)| Some((now, excess(timeline, slot, now)?)))
-        .collect()
+    grants.filter_map(|(now, slot)| Some((now, excess(timeline, slot, now)?))).collect()
 }
 
 fn excess(timeline: &Timeline, slot: &Slot, now: Moment) -> Option<String> {
@@ -26,19 +24,12 @@ fn excess(timeline: &Timeline, slot: &Slot, now: Moment) -> Option<String> {
         return Some(format!("{grant}, but the cap is {cap}"));
     }
 
-    let lane = timeline
-        .slots_at(now)
-        .filter(|s| s.pool_uid == slot.pool_uid && s.lane == slot.lane);
+    let lane = timeline.slots_at(now).filter(|s| s.pool_uid == slot.pool_uid && s.lane == slot.lane);
     let indices: Vec<_> = lane.map(|slot| slot.index).collect();
     // A slot with a high index is evidence of an earlier, higher cap.
-    let acted_on = indices
-        .iter()
-        .fold(cap, |cap, index| cap.max(index.saturating_add(1)));
+    let acted_on = indices.iter().fold(cap, |cap, index| cap.max(index.saturating_add(1)));
     if indices.len() > acted_on {
-        return Some(format!(
-            "{grant}, making {} slots under a cap of {acted_on}",
-            indices.len()
-        ));
+        return Some(format!("{grant}, making {} slots under a cap of {acted_on}", indices.len()));
     }
 
     if slot.lane == Lane::Join || timeline.nodes.get(&slot.holder)?.possibly(now, may_be_down) {
@@ -46,10 +37,6 @@ fn excess(timeline: &Timeline, slot: &Slot, now: Moment) -> Option<String> {
     }
     let mut others = budget.surely_unavailable();
     others.retain(|name| *name != slot.holder);
-    (!others.is_empty() && others.len() >= cap).then(|| {
-        format!(
-            "{grant} while maxUnavailable {cap} was used up by {}",
-            others.join(", ")
-        )
-    })
+    (!others.is_empty() && others.len() >= cap)
+        .then(|| format!("{grant} while maxUnavailable {cap} was used up by {}", others.join(", ")))
 }

@@ -12,31 +12,17 @@ use crate::track::Moment;
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     for change in timeline.slots.values().flat_map(|track| track.changes()) {
-        let Some(slot) = change
-            .before
-            .filter(|slot| slot.accepted && change.by.is_ours())
-        else {
+        let Some(slot) = change.before.filter(|slot| slot.accepted && change.by.is_ours()) else {
             continue;
         };
         let now = change.when;
-        let kept = change
-            .after
-            .is_some_and(|new| new.accepted && new.node_uid == slot.node_uid);
-        let pool = timeline
-            .pools
-            .get(&slot.pool_uid)
-            .and_then(|track| track.at(now));
+        let kept = change.after.is_some_and(|new| new.accepted && new.node_uid == slot.node_uid);
+        let pool = timeline.pools.get(&slot.pool_uid).and_then(|track| track.at(now));
         if kept || pool.is_none_or(|pool| pool.meta.deleting) {
             continue;
         }
         if let Some(why) = still_needed(timeline, slot, now) {
-            found.push((
-                now,
-                format!(
-                    "{} was freed although {} {why}",
-                    slot.meta.name, slot.holder
-                ),
-            ));
+            found.push((now, format!("{} was freed although {} {why}", slot.meta.name, slot.holder)));
         }
     }
     found

@@ -17,36 +17,23 @@ pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     for action in actions::all(timeline) {
         if timeline.surely_signalled(action.node, action.when) {
-            found.push((
-                action.when,
-                format!("{action} in spite of an autoscaler's signal"),
-            ));
+            found.push((action.when, format!("{action} in spite of an autoscaler's signal")));
         }
         if let Some(missing) = missing_protection(timeline, &action) {
             found.push((action.when, format!("{action} without {missing}")));
         }
     }
     for (name, node) in &timeline.nodes {
-        let mut claims: Vec<_> = node
-            .changes()
-            .filter_map(|c| c.after?.claim.as_ref())
-            .collect();
+        let mut claims: Vec<_> = node.changes().filter_map(|c| c.after?.claim.as_ref()).collect();
         claims.dedup();
-        let claims = claims
-            .into_iter()
-            .filter_map(|claim| timeline.claims.get(claim));
+        let claims = claims.into_iter().filter_map(|claim| timeline.claims.get(claim));
         for (when, by, before, after) in claims.chain([node]).flat_map(Track::updates) {
-            let lifted = PROTECTIONS
-                .into_iter()
-                .find(|m| m.is_set(before) && !m.is_set(after));
+            let lifted = PROTECTIONS.into_iter().find(|m| m.is_set(before) && !m.is_set(after));
             if let Some(mark) = lifted.filter(|_| by.is_ours())
                 && is_disrupted(timeline, name, node, when)
                 && !is_rescue(timeline, name, node, by, when)
             {
-                found.push((
-                    when,
-                    format!("{mark} was lifted before {name} was restored"),
-                ));
+                found.push((when, format!("{mark} was lifted before {name} was restored")));
             }
         }
     }
@@ -61,14 +48,10 @@ fn missing_protection(timeline: &Timeline, action: &Action) -> Option<String> {
     if track.possibly(now, |earlier| earlier.meta.uid != node.meta.uid) {
         return None;
     }
-    let grants = timeline
-        .grants()
-        .filter(|(when, slot)| *when <= now && slot.holder == action.node);
+    let grants = timeline.grants().filter(|(when, slot)| *when <= now && slot.holder == action.node);
     let granted = grants.map(|(when, _)| when).max();
     let lacks = |track: &Track<Machine>, mark: &Mark| {
-        let taken_off = mark
-            .last_flip(track, now)
-            .is_some_and(|(when, by)| by != Actor::Agent && Some(when) > granted);
+        let taken_off = mark.last_flip(track, now).is_some_and(|(when, by)| by != Actor::Agent && Some(when) > granted);
         track.at(now).is_some_and(|machine| !mark.is_set(machine)) && !taken_off
     };
 
@@ -78,39 +61,27 @@ fn missing_protection(timeline: &Timeline, action: &Action) -> Option<String> {
     if let Some(mark) = KARPENTER.iter().find(|mark| lacks(track, mark)) {
         return Some(mark.to_string());
     }
-    let claim = timeline
-        .claim_of(node)
-        .filter(|claim| claim.surely(now, |_| true))?;
+    let claim = timeline.claim_of(node).filter(|claim| claim.surely(now, |_| true))?;
     let mark = KARPENTER.iter().find(|mark| lacks(claim, mark))?;
     Some(format!("{mark} on its NodeClaim"))
 }
 
 /// Whether our cordon stands, or a committed reboot is still to come.
 fn is_disrupted(timeline: &Timeline, name: &str, node: &Track<Machine>, now: Moment) -> bool {
+    let (_, staged) = timeline.deployments(name, now);
     let awaits_boot = || {
         let earlier = node.updates().rev().skip_while(|(when, ..)| *when > now);
-        let commit = earlier
-            .take_while(|(.., after)| after.phase() == "Rebooting")
-            .last();
+        let commit = earlier.take_while(|(.., after)| after.phase() == "Rebooting").last();
         commit.is_some_and(|(commit, ..)| {
-            !timeline
-                .host_between(name, commit, now)
-                .any(|e| matches!(e, HostEvent::Booted { .. }))
+            !timeline.host_between(name, commit, now).any(|e| matches!(e, HostEvent::Booted { .. }))
         })
     };
-    Mark::Cordon.is_ours(node, now) || (awaits_boot() && !timeline.possibly_signalled(name, now))
+    Mark::Cordon.is_ours(node, now) || (staged.is_some() && awaits_boot() && !timeline.possibly_signalled(name, now))
 }
 
-fn is_rescue(
-    timeline: &Timeline,
-    name: &str,
-    node: &Track<Machine>,
-    by: Actor,
-    now: Moment,
-) -> bool {
+fn is_rescue(timeline: &Timeline, name: &str, node: &Track<Machine>, by: Actor, now: Moment) -> bool {
     let broken = node.possibly(now, |node| {
-        let blamed =
-            |pool: &Track<Pool>| pool.possibly(now, |pool| pool.failures.contains(&node.meta.uid));
+        let blamed = |pool: &Track<Pool>| pool.possibly(now, |pool| pool.failures.contains(&node.meta.uid));
         node.phase() == "Failed" || !node.ready || timeline.pools.values().any(blamed)
     });
     broken || (by == Actor::Coordinator && !agent_at_work(timeline, name, now))
@@ -123,8 +94,5 @@ fn agent_at_work(timeline: &Timeline, name: &str, now: Moment) -> bool {
         .filter(|(when, by, _, slot)| *when <= now && *by == Actor::Agent && slot.holder == name)
         .map(|(when, ..)| now.at.duration_since(when.at))
         .collect();
-    ages.iter().any(|age| *age <= TOLERANCE)
-        && ages
-            .iter()
-            .any(|age| *age > TOLERANCE && *age <= TOLERANCE * 2)
+    ages.iter().any(|age| *age <= TOLERANCE) && ages.iter().any(|age| *age > TOLERANCE && *age <= TOLERANCE * 2)
 }

@@ -19,10 +19,7 @@ pub fn check(timeline: &Timeline) -> Findings {
         }
         for (when, _, before, after) in track.updates().filter(|(_, by, ..)| by.is_ours()) {
             if let Some(key) = foreign_change(before, after) {
-                found.push((
-                    when,
-                    format!("we changed {key} on {name}, which is not ours"),
-                ));
+                found.push((when, format!("we changed {key} on {name}, which is not ours")));
             }
         }
     }
@@ -36,6 +33,10 @@ fn wrong_undos(name: &str, track: &Track<Machine>, mark: Mark) -> Findings {
     for change in track.changes() {
         let (Some(before), Some(after)) = (change.before, change.after) else {
             replaced.clear();
+            // An object that is made anew from a copy brings along our record of what we set.
+            if change.after.is_some_and(|copy| copy.meta.ours("record").is_some()) {
+                replaced.push(None);
+            }
             continue;
         };
         if !change.by.is_ours() {
@@ -57,10 +58,7 @@ fn wrong_undos(name: &str, track: &Track<Machine>, mark: Mark) -> Findings {
             };
             if let Some(fault) = fault {
                 let [old, new] = [old, new].map(|value| value.unwrap_or("unset"));
-                found.push((
-                    change.when,
-                    format!("we changed {mark} on {name} from {old} to {new}, but {fault}"),
-                ));
+                found.push((change.when, format!("we changed {mark} on {name} from {old} to {new}, but {fault}")));
             }
             replaced.clear();
         }
@@ -70,22 +68,14 @@ fn wrong_undos(name: &str, track: &Track<Machine>, mark: Mark) -> Findings {
 
 fn foreign_change<'a>(before: &'a Machine, after: &'a Machine) -> Option<&'a str> {
     let labels = differing(&before.meta.labels, &after.meta.labels).filter(|key| *key != MANAGED);
-    let annotations =
-        differing(&before.meta.annotations, &after.meta.annotations).filter(|key| !is_report(key));
+    let annotations = differing(&before.meta.annotations, &after.meta.annotations).filter(|key| !is_report(key));
     let [old, new] = [before, after].map(|machine| machine.taints.iter().collect::<BTreeSet<_>>());
     let removed = old.difference(&new).filter(|(key, _)| key != GATE);
-    let taint = removed
-        .chain(new.difference(&old))
-        .next()
-        .map(|(key, _)| key.as_str());
-    labels
-        .chain(annotations)
-        .find(|key| marks::ALL.iter().all(|mark| mark.key() != *key))
-        .or(taint)
+    let taint = removed.chain(new.difference(&old)).next().map(|(key, _)| key.as_str());
+    labels.chain(annotations).find(|key| marks::ALL.iter().all(|mark| mark.key() != *key)).or(taint)
 }
 
 fn differing<'a>(old: &'a Strings, new: &'a Strings) -> impl Iterator<Item = &'a str> {
     let keys = old.keys().chain(new.keys());
-    keys.filter(|key| old.get(*key) != new.get(*key))
-        .map(String::as_str)
+    keys.filter(|key| old.get(*key) != new.get(*key)).map(String::as_str)
 }

@@ -33,12 +33,10 @@ pub fn check(timeline: &Timeline) -> Findings {
             if change.by.is_ours() && !after.gated() {
                 if before.gated() {
                     if let Some(fault) = fault(timeline, before, past, now) {
-                        found.push((
-                            now,
-                            format!("the gate was lifted from {name}, which {fault}"),
-                        ));
+                        found.push((now, format!("the gate was lifted from {name}, which {fault}")));
                     }
-                    past = Past::Admitted;
+                    // Until a claim owns the Node, its registration may still bring the taint back.
+                    past = if after.claim.is_some() { Past::Admitted } else { Past::SeenUntainted };
                 } else if !after.has_taint(UNREGISTERED) {
                     past = past.max(Past::SeenUntainted);
                 }
@@ -53,9 +51,7 @@ pub fn check(timeline: &Timeline) -> Findings {
 
 fn fault(timeline: &Timeline, node: &Machine, past: Past, now: Moment) -> Option<String> {
     let name = &node.meta.name;
-    let claim = timeline
-        .claim_of(node)
-        .and_then(|claim| claim.last_known(now));
+    let claim = timeline.claim_of(node).and_then(|claim| claim.last_known(now));
     let joined_with_it = match past {
         Past::Nothing => true,
         Past::SeenUntainted => claim.is_some_and(|claim| claim.starts_gated),
@@ -64,35 +60,24 @@ fn fault(timeline: &Timeline, node: &Machine, past: Past, now: Moment) -> Option
     if !joined_with_it && !timeline.tampered_with(name, now) {
         return Some("did not join with it".to_owned());
     }
-    if node.has_taint(UNREGISTERED) || claim.is_some_and(|claim| !claim.registered) {
+    // Where there are no claims, nobody is going to register the node.
+    let awaits_claim = node.has_taint(UNREGISTERED) && !timeline.claims.is_empty();
+    if awaits_claim || claim.is_some_and(|claim| !claim.registered) {
         return Some("was not yet registered".to_owned());
     }
 
     let recent = timeline.targets.recent(now).into_iter().flatten().flatten();
     let targets: Vec<&Target> = recent.filter(|target| target.selects(node)).collect();
-    let born = claim
-        .and_then(|claim| claim.meta.created)
-        .or(node.meta.created);
+    let born = claim.and_then(|claim| claim.meta.created).or(node.meta.created);
     let age = born.map(|born| (now.at.duration_since(born) + TOLERANCE).as_secs());
-    if targets
-        .iter()
-        .filter_map(|t| t.admit_after)
-        .any(|limit| age.is_none_or(|age| age >= limit))
-    {
+    if targets.iter().filter_map(|t| t.admit_after).any(|limit| age.is_none_or(|age| age >= limit)) {
         return None;
     }
 
-    let booted =
-        timeline
-            .host_until(name, now)
-            .iter()
-            .rev()
-            .find_map(|(_, event)| match event {
-                HostEvent::Deployments { booted, .. } => booted.as_ref(),
-                _ => None,
-            })?;
-    let accepted =
-        |t: &&Target| t.accepts(&booted.digest) || t.accepts(digest_of(&booted.reference));
-    (!targets.iter().any(accepted))
-        .then(|| format!("runs {}, not an accepted image", booted.digest))
+    let booted = timeline.host_until(name, now).iter().rev().find_map(|(_, event)| match event {
+        HostEvent::Deployments { booted, .. } => booted.as_ref(),
+        _ => None,
+    })?;
+    let accepted = |t: &&Target| t.accepts(&booted.digest) || t.accepts(digest_of(&booted.reference));
+    (!targets.iter().any(accepted)).then(|| format!("runs {}, not an accepted image", booted.digest))
 }

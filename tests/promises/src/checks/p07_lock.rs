@@ -26,13 +26,7 @@ pub fn check(timeline: &Timeline) -> Findings {
                 continue;
             };
             if staged_by_us(timeline, node, *from) {
-                found.extend(exposure(
-                    timeline,
-                    node,
-                    staged,
-                    *from,
-                    &events[index + 1..],
-                ));
+                found.extend(exposure(timeline, node, staged, *from, &events[index + 1..]));
             }
         }
     }
@@ -44,14 +38,8 @@ pub fn staged_by_us(timeline: &Timeline, node: &str, now: Moment) -> bool {
     let has = |argv: &[String], word| argv.iter().any(|arg| arg == word);
     let mut events = timeline.host_until(node, now).iter().rev();
     let last = events.find_map(|(_, event)| match event {
-        HostEvent::Command {
-            argv,
-            by_hand: true,
-        } if !has(argv, "status") => Some(false),
-        HostEvent::Command {
-            argv,
-            by_hand: false,
-        } if has(argv, "switch") => Some(true),
+        HostEvent::Command { argv, by_hand: true } if !has(argv, "status") => Some(false),
+        HostEvent::Command { argv, by_hand: false } if has(argv, "switch") => Some(true),
         _ => None,
     });
     last == Some(true)
@@ -65,31 +53,17 @@ fn exposure(
     later: &[(Moment, HostEvent)],
 ) -> Option<(Moment, String)> {
     let ends = |event: &HostEvent| matches!(event, HostEvent::Deployments { .. } | HostEvent::Down);
-    let end = later
-        .iter()
-        .find(|(_, event)| ends(event))
-        .map(|(when, _)| *when);
+    let end = later.iter().find(|(_, event)| ends(event)).map(|(when, _)| *when);
     let end = end.or(Some(timeline.span()?.1))?;
     if says_so(timeline, node, from, end) {
         return None;
     }
-    let uncovered = |now: &Moment| {
-        held_slots(timeline, node, *now).is_empty() && !committed(timeline, node, *now)
-    };
+    let uncovered = |now: &Moment| held_slots(timeline, node, *now).is_empty() && !committed(timeline, node, *now);
     let image = &staged.digest;
 
-    let overdue = timeline
-        .after(from, TOLERANCE)
-        .filter(|overdue| *overdue < end);
-    if let Some(now) = overdue
-        .into_iter()
-        .flat_map(|overdue| [overdue, end])
-        .find(uncovered)
-    {
-        return Some((
-            now,
-            format!("{image} lay staged and unlocked on {node} outside a slot"),
-        ));
+    let overdue = timeline.after(from, TOLERANCE).filter(|overdue| *overdue < end);
+    if let Some(now) = overdue.into_iter().flat_map(|overdue| [overdue, end]).find(uncovered) {
+        return Some((now, format!("{image} lay staged and unlocked on {node} outside a slot")));
     }
     // The state before the host went down decides; a later lock or discard ends this exposure.
     let next = later.iter().find_map(|(_, event)| match event {
@@ -97,12 +71,7 @@ fn exposure(
         _ => None,
     });
     let applied = matches!(next, Some((Some(booted), None)) if booted == staged);
-    (applied && uncovered(&end)).then(|| {
-        (
-            end,
-            format!("a reboot outside a slot moved {node} to {image}"),
-        )
-    })
+    (applied && uncovered(&end)).then(|| (end, format!("a reboot outside a slot moved {node} to {image}")))
 }
 
 /// Whether the node's reason or message owned up to it, at the time or within the tolerance.
@@ -110,23 +79,10 @@ fn says_so(timeline: &Timeline, node: &str, from: Moment, to: Moment) -> bool {
     let admits = |node: &Machine| {
         let text = ["reason", "message"].map(|key| node.meta.ours(key).unwrap_or_default());
         let text = text.join(" ").to_lowercase().replace("block", "");
-        [
-            "cannot lock",
-            "cannotlock",
-            "unlocked",
-            "not locked",
-            "timer",
-        ]
-        .iter()
-        .any(|w| text.contains(w))
+        ["cannot lock", "cannotlock", "unlocked", "not locked", "timer"].iter().any(|w| text.contains(w))
     };
     timeline.nodes.get(node).is_some_and(|track| {
-        let later = track
-            .changes()
-            .filter(|c| c.when > from && !c.when.is_beyond(to, TOLERANCE));
-        later
-            .filter_map(|change| change.after)
-            .chain(track.at(from))
-            .any(admits)
+        let later = track.changes().filter(|c| c.when > from && !c.when.is_beyond(to, TOLERANCE));
+        later.filter_map(|change| change.after).chain(track.at(from)).any(admits)
     })
 }

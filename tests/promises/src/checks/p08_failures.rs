@@ -22,13 +22,7 @@ pub fn check(timeline: &Timeline) -> Findings {
         let resets = resets(timeline, uid, pool);
         for (now, slot) in timeline.grants().filter(|(_, slot)| slot.pool_uid == *uid) {
             if let Some(why) = stopped(timeline, pool, &resets, slot, now) {
-                found.push((
-                    now,
-                    format!(
-                        "{} was granted to {} although {why}",
-                        slot.meta.name, slot.holder
-                    ),
-                ));
+                found.push((now, format!("{} was granted to {} although {why}", slot.meta.name, slot.holder)));
             }
         }
         found.extend(erased_failures(timeline, pool, &resets));
@@ -48,12 +42,8 @@ fn resets(timeline: &Timeline, uid: &str, pool: &Track<Pool>) -> Vec<Moment> {
     });
     let on_nodes = (timeline.nodes.values().flat_map(Track::updates))
         .filter(|(_, _, old, new)| old.meta.ours("retry") != new.meta.ours("retry"));
-    let digest =
-        |all: &[Target]| Some(all.iter().find(|t| t.pool_uid == uid)?.digest()?.to_owned());
-    let on_targets = timeline
-        .targets
-        .updates()
-        .filter(|(_, _, old, new)| digest(old) != digest(new));
+    let digest = |all: &[Target]| Some(all.iter().find(|t| t.pool_uid == uid)?.digest()?.to_owned());
+    let on_targets = timeline.targets.updates().filter(|(_, _, old, new)| digest(old) != digest(new));
     (on_pool.map(|update| update.0))
         .chain(on_nodes.map(|update| update.0))
         .chain(on_targets.map(|update| update.0))
@@ -62,35 +52,22 @@ fn resets(timeline: &Timeline, uid: &str, pool: &Track<Pool>) -> Vec<Moment> {
 
 /// Whether a reset fell between the two moments, give or take the tolerance.
 fn reset_between(resets: &[Moment], from: Moment, to: Moment) -> bool {
-    resets
-        .iter()
-        .any(|reset| !from.is_beyond(*reset, TOLERANCE) && !reset.is_beyond(to, TOLERANCE))
+    resets.iter().any(|reset| !from.is_beyond(*reset, TOLERANCE) && !reset.is_beyond(to, TOLERANCE))
 }
 
 /// When each node UID entered the pool's `status.failures`.
 fn listed_failures(pool: &Track<Pool>) -> impl Iterator<Item = (Moment, &String)> {
     pool.updates().flat_map(|(when, _, old, new)| {
-        new.failures
-            .iter()
-            .filter(|uid| !old.failures.contains(uid))
-            .map(move |uid| (when, uid))
+        new.failures.iter().filter(|uid| !old.failures.contains(uid)).map(move |uid| (when, uid))
     })
 }
 
-fn stopped(
-    timeline: &Timeline,
-    pool: &Track<Pool>,
-    resets: &[Moment],
-    slot: &Slot,
-    now: Moment,
-) -> Option<String> {
+fn stopped(timeline: &Timeline, pool: &Track<Pool>, resets: &[Moment], slot: &Slot, now: Moment) -> Option<String> {
     let is_target = |target: &Target| target.digest() == Some(slot.digest());
     if !timeline.target_surely(&slot.pool_uid, now, is_target) {
         return None;
     }
-    if timeline.target_surely(&slot.pool_uid, now, Target::halted)
-        && !reset_between(resets, now, now)
-    {
+    if timeline.target_surely(&slot.pool_uid, now, Target::halted) && !reset_between(resets, now, now) {
         return Some("the rollout was halted".to_owned());
     }
 
@@ -108,18 +85,9 @@ fn stopped(
         .filter(|(when, uid)| !recovered(timeline, uid, *when, now))
         .map(|(_, uid)| uid)
         .collect();
-    let limit = pool
-        .recent(now)
-        .into_iter()
-        .flatten()
-        .map(Pool::max_failures)
-        .max()?;
-    (limit > 0 && failed.len() as u64 >= limit).then(|| {
-        format!(
-            "{} nodes had failed on that image, and maxFailures is {limit}",
-            failed.len()
-        )
-    })
+    let limit = pool.recent(now).into_iter().flatten().map(Pool::max_failures).max()?;
+    (limit > 0 && failed.len() as u64 >= limit)
+        .then(|| format!("{} nodes had failed on that image, and maxFailures is {limit}", failed.len()))
 }
 
 /// Whether a node that had been given up came to run the target after all.
@@ -128,9 +96,7 @@ fn recovered(timeline: &Timeline, uid: &str, from: Moment, to: Moment) -> bool {
         .nodes
         .values()
         .flat_map(Track::updates)
-        .any(|(when, _, _, node)| {
-            node.meta.uid == uid && node.phase() == "UpToDate" && (from..=to).contains(&when)
-        })
+        .any(|(when, _, _, node)| node.meta.uid == uid && node.phase() == "UpToDate" && (from..=to).contains(&when))
 }
 
 fn erased_failures(timeline: &Timeline, pool: &Track<Pool>, resets: &[Moment]) -> Findings {
@@ -140,22 +106,9 @@ fn erased_failures(timeline: &Timeline, pool: &Track<Pool>, resets: &[Moment]) -
         let Some((now, by, _, pool)) = later.find(|(.., pool)| !pool.failures.contains(uid)) else {
             continue;
         };
-        let exists = timeline
-            .nodes
-            .values()
-            .any(|t| t.at(now).is_some_and(|n| n.meta.uid == *uid));
-        if by.is_ours()
-            && !exists
-            && !reset_between(resets, listed, now)
-            && !recovered(timeline, uid, listed, now)
-        {
-            found.push((
-                now,
-                format!(
-                    "pool {} forgot the failure of Node {uid} once it was gone",
-                    pool.meta.name
-                ),
-            ));
+        let exists = timeline.nodes.values().any(|t| t.at(now).is_some_and(|n| n.meta.uid == *uid));
+        if by.is_ours() && !exists && !reset_between(resets, listed, now) && !recovered(timeline, uid, listed, now) {
+            found.push((now, format!("pool {} forgot the failure of Node {uid} once it was gone", pool.meta.name)));
         }
     }
     found
@@ -165,10 +118,7 @@ fn erased_failures(timeline: &Timeline, pool: &Track<Pool>, resets: &[Moment]) -
 fn repeated_attempts(timeline: &Timeline, pool_uid: &str, resets: &[Moment]) -> Findings {
     let mut found = Findings::new();
     let mut attempts = BTreeMap::new();
-    for action in actions::all(timeline)
-        .iter()
-        .filter(|action| action.act == Act::Commit)
-    {
+    for action in actions::all(timeline).iter().filter(|action| action.act == Act::Commit) {
         let (node, now) = (action.node, action.when);
         let slots = held_slots(timeline, node, now);
         let Some(slot) = slots.iter().find(|slot| slot.pool_uid == pool_uid) else {
@@ -178,13 +128,11 @@ fn repeated_attempts(timeline: &Timeline, pool_uid: &str, resets: &[Moment]) -> 
             continue;
         };
         let since = || timeline.host_between(node, earlier, now);
-        let switched_by_hand = since().any(|event| {
-            matches!(event, HostEvent::Command { argv, by_hand: true } if argv.iter().any(|a| a == "switch"))
-        });
+        let switched_by_hand = since().any(
+            |event| matches!(event, HostEvent::Command { argv, by_hand: true } if argv.iter().any(|a| a == "switch")),
+        );
         let left_pool = timeline.nodes.get(node).is_some_and(|track| {
-            track.updates().any(|(when, _, old, new)| {
-                (earlier..now).contains(&when) && old.pool() != new.pool()
-            })
+            track.updates().any(|(when, _, old, new)| (earlier..now).contains(&when) && old.pool() != new.pool())
         });
         if digest == slot.digest()
             && since().any(|event| matches!(event, HostEvent::Booted { .. }))
@@ -193,10 +141,7 @@ fn repeated_attempts(timeline: &Timeline, pool_uid: &str, resets: &[Moment]) -> 
             && !left_pool
             && !timeline.tampered_with(node, now)
         {
-            found.push((
-                now,
-                format!("{node} tried {digest} again without being asked to"),
-            ));
+            found.push((now, format!("{node} tried {digest} again without being asked to")));
         }
     }
     found

@@ -24,60 +24,32 @@ const SILENCE: SignedDuration = SignedDuration::from_secs(10);
 /// Shorter than the tolerance, so that nothing falls between two samples.
 const SAMPLE: SignedDuration = SignedDuration::from_secs(1);
 /// Fields of `spec.rollout` that make an eligible node wait although the budget is free.
-const SCHEDULES: [&str; 6] = [
-    "after",
-    "approval",
-    "canary",
-    "settle",
-    "topologyKey",
-    "windows",
-];
+const SCHEDULES: [&str; 6] = ["after", "approval", "canary", "settle", "topologyKey", "windows"];
 
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     for (now, slot) in timeline.grants() {
         let deferred = |node: &Machine| !node.wants_slot() || node.skipped();
-        if timeline
-            .nodes
-            .get(&slot.holder)
-            .is_some_and(|track| track.surely(now, deferred))
+        if timeline.nodes.get(&slot.holder).is_some_and(|track| track.surely(now, deferred))
             || timeline.surely_signalled(&slot.holder, now)
         {
-            found.push((
-                now,
-                format!(
-                    "{} was granted to {}, which was deferred",
-                    slot.meta.name, slot.holder
-                ),
-            ));
+            found.push((now, format!("{} was granted to {}, which was deferred", slot.meta.name, slot.holder)));
         }
     }
     for (name, track) in &timeline.slots {
         let done = |now| {
             track.surely(now, |slot| {
-                let pool = timeline
-                    .pools
-                    .get(&slot.pool_uid)
-                    .and_then(|pool| pool.at(now));
-                pool.is_some_and(|pool| !is_scheduled(pool))
-                    && still_needed(timeline, slot, now).is_none()
+                let pool = timeline.pools.get(&slot.pool_uid).and_then(|pool| pool.at(now));
+                pool.is_some_and(|pool| !is_scheduled(pool)) && still_needed(timeline, slot, now).is_none()
             })
         };
         if let Some(now) = outlasts_patience(timeline, done) {
-            found.push((
-                now,
-                format!("{name} was not freed within {PATIENCE:#} of its holder's end"),
-            ));
+            found.push((now, format!("{name} was not freed within {PATIENCE:#} of its holder's end")));
         }
     }
     for (name, track) in &timeline.nodes {
-        if let Some(now) =
-            outlasts_patience(timeline, |now| could_start(timeline, name, track, now))
-        {
-            found.push((
-                now,
-                format!("{name} waited {PATIENCE:#} for a slot with the budget free"),
-            ));
+        if let Some(now) = outlasts_patience(timeline, |now| could_start(timeline, name, track, now)) {
+            found.push((now, format!("{name} waited {PATIENCE:#} for a slot with the budget free")));
         }
     }
     found
@@ -100,20 +72,14 @@ fn outlasts_patience(timeline: &Timeline, holds: impl Fn(Moment) -> bool) -> Opt
 }
 
 fn is_scheduled(pool: &Pool) -> bool {
-    SCHEDULES
-        .iter()
-        .any(|field| !pool.spec["rollout"][field].is_null())
+    SCHEDULES.iter().any(|field| !pool.spec["rollout"][field].is_null())
 }
 
 fn could_start(timeline: &Timeline, name: &str, track: &Track<Machine>, now: Moment) -> bool {
     let eligible = |node: &Machine| {
         node.wants_slot()
             && !(node.skipped() || node.gated() || may_be_down(node))
-            && !node
-                .meta
-                .labels
-                .keys()
-                .any(|key| key.starts_with("node-role.kubernetes.io/"))
+            && !node.meta.labels.keys().any(|key| key.starts_with("node-role.kubernetes.io/"))
     };
     let Some(node) = track.at(now).filter(|_| track.surely(now, eligible)) else {
         return false;
@@ -134,8 +100,6 @@ fn could_start(timeline: &Timeline, name: &str, track: &Track<Machine>, now: Mom
         && !is_scheduled(pool)
         && timeline.target_surely(uid, now, |t| t.hold.is_none() && t.digest() == desired)
         && !timeline.possibly_signalled(name, now)
-        && !timeline
-            .grants()
-            .any(|(when, s)| when <= now && s.holder == name && Some(s.digest()) == desired)
+        && !timeline.grants().any(|(when, s)| when <= now && s.holder == name && Some(s.digest()) == desired)
         && Budget::new(timeline, uid, now).is_some_and(|b| b.possibly_used() < b.lowest_cap())
 }

@@ -16,47 +16,28 @@ use crate::track::{Moment, Track};
 use crate::{Actor, HostEvent, TOLERANCE};
 
 /// What a gated node with no pool goes on reporting.
-const KEPT_WHILE_GATED: [&str; 4] = [
-    "bootc.dev/phase",
-    "bootc.dev/reason",
-    "bootc.dev/message",
-    "bootc.dev/since",
-];
+const KEPT_WHILE_GATED: [&str; 4] = ["bootc.dev/phase", "bootc.dev/reason", "bootc.dev/message", "bootc.dev/since"];
 
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     for (name, track) in timeline.nodes.iter().chain(&timeline.claims) {
         for (when, _, before, after) in track.updates().filter(|(_, by, ..)| by.is_ours()) {
-            let added = after
-                .meta
-                .finalizers
-                .iter()
-                .filter(|f| !before.meta.finalizers.contains(f));
+            let added = after.meta.finalizers.iter().filter(|f| !before.meta.finalizers.contains(f));
             found.extend(added.map(|f| (when, format!("we put the finalizer {f} on {name}"))));
         }
     }
     for change in timeline.pools.values().flat_map(Track::changes) {
-        let (Some(pool), None, Actor::Coordinator) = (change.before, change.after, change.by)
-        else {
+        let (Some(pool), None, Actor::Coordinator) = (change.before, change.after, change.by) else {
             continue;
         };
         let gone = change.when;
         let settled = timeline.after(gone, TOLERANCE);
-        let later = settled
-            .or(timeline.span().map(|(_, last)| last))
-            .unwrap_or(gone);
+        let later = settled.or(timeline.span().map(|(_, last)| last)).unwrap_or(gone);
         let at_first = in_api(timeline, pool, gone);
         let mut left = in_api(timeline, pool, later);
         left.retain(|leftover| at_first.contains(leftover));
-        left.extend(
-            settled
-                .into_iter()
-                .flat_map(|now| on_hosts(timeline, pool, now)),
-        );
-        found.extend(
-            left.iter()
-                .map(|what| (gone, format!("pool {} left {what}", pool.meta.name))),
-        );
+        left.extend(settled.into_iter().flat_map(|now| on_hosts(timeline, pool, now)));
+        found.extend(left.iter().map(|what| (gone, format!("pool {} left {what}", pool.meta.name))));
     }
     found
 }
@@ -69,32 +50,20 @@ fn orphans<'a>(
 ) -> impl Iterator<Item = (&'a Track<Machine>, &'a Machine)> {
     timeline.nodes.values().filter_map(move |track| {
         let node = track.at(now).filter(|node| !node.meta.deleting)?;
-        let mut states = track
-            .until(now)
-            .iter()
-            .filter_map(|version| version.state.as_ref());
+        let mut states = track.until(now).iter().filter_map(|version| version.state.as_ref());
         let was_member = states.any(|node| node.pool() == Some(&pool.meta.name));
-        let adopted = timeline.pools.iter().any(|(uid, other)| {
-            *uid != pool.meta.uid && other.possibly(now, |other| other.selects(node))
-        });
+        let adopted = timeline
+            .pools
+            .iter()
+            .any(|(uid, other)| *uid != pool.meta.uid && other.possibly(now, |other| other.selects(node)));
         (was_member && !adopted).then_some((track, node))
     })
 }
 
 fn in_api(timeline: &Timeline, pool: &Pool, now: Moment) -> Vec<String> {
-    let slots = timeline
-        .slots_at(now)
-        .filter(|slot| slot.pool_uid == pool.meta.uid);
-    let mut left: Vec<_> = slots
-        .map(|slot| format!("the Lease {}", slot.meta.name))
-        .collect();
-    if timeline
-        .targets
-        .at(now)
-        .into_iter()
-        .flatten()
-        .any(|t| t.pool_uid == pool.meta.uid)
-    {
+    let slots = timeline.slots_at(now).filter(|slot| slot.pool_uid == pool.meta.uid);
+    let mut left: Vec<_> = slots.map(|slot| format!("the Lease {}", slot.meta.name)).collect();
+    if timeline.targets.at(now).into_iter().flatten().any(|t| t.pool_uid == pool.meta.uid) {
         left.push("its entry in the targets".to_owned());
     }
     for (node_track, node) in orphans(timeline, pool, now) {
@@ -109,11 +78,7 @@ fn in_api(timeline: &Timeline, pool: &Pool, now: Moment) -> Vec<String> {
             let keys = annotations
                 .filter(|key| is_report(key) && !kept(key))
                 .chain(machine.meta.labels.contains_key(MANAGED).then_some(MANAGED))
-                .chain(
-                    marks::standing(track, now)
-                        .filter(|_| knows_marks)
-                        .map(|mark| mark.key()),
-                );
+                .chain(marks::standing(track, now).filter(|_| knows_marks).map(|mark| mark.key()));
             left.extend(keys.map(|key| format!("{key} on {}", machine.meta.name)));
         }
     }
@@ -124,25 +89,13 @@ fn on_hosts(timeline: &Timeline, pool: &Pool, now: Moment) -> Vec<String> {
     let mut left = Vec::new();
     for (track, node) in orphans(timeline, pool, now) {
         let name = &node.meta.name;
-        let mut moves = track
-            .updates()
-            .filter(|(when, _, old, new)| *when <= now && old.pool() != new.pool());
-        let reachable = moves
-            .next_back()
-            .is_some_and(|(_, by, _, new)| by == Actor::Agent && new.pool().is_none());
-        let staged =
-            timeline
-                .host_until(name, now)
-                .iter()
-                .rev()
-                .find_map(|(_, event)| match event {
-                    HostEvent::Deployments { staged, .. } => Some(staged.as_ref()),
-                    _ => None,
-                });
-        if let Some(staged) = staged
-            .flatten()
-            .filter(|_| reachable && staged_by_us(timeline, name, now))
-        {
+        let mut moves = track.updates().filter(|(when, _, old, new)| *when <= now && old.pool() != new.pool());
+        let reachable = moves.next_back().is_some_and(|(_, by, _, new)| by == Actor::Agent && new.pool().is_none());
+        let staged = timeline.host_until(name, now).iter().rev().find_map(|(_, event)| match event {
+            HostEvent::Deployments { staged, .. } => Some(staged.as_ref()),
+            _ => None,
+        });
+        if let Some(staged) = staged.flatten().filter(|_| reachable && staged_by_us(timeline, name, now)) {
             left.push(format!("{} staged on {name}", staged.digest));
         }
     }

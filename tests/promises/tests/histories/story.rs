@@ -41,14 +41,8 @@ pub fn condition(kind: &str, status: &str) -> Value {
 impl Story {
     /// Pool `w` with its defaults, and nodes n1 to n3 that have long been waiting for a slot.
     pub fn new() -> Self {
-        let mut story = Self {
-            history: History::default(),
-            objects: BTreeMap::new(),
-            now: Timestamp::UNIX_EPOCH,
-        };
-        story
-            .pool(Other, json!({"spec": {"nodeSelector": {}}}))
-            .targets(json!({}));
+        let mut story = Self { history: History::default(), objects: BTreeMap::new(), now: Timestamp::UNIX_EPOCH };
+        story.pool(Other, json!({"spec": {"nodeSelector": {}}})).targets(json!({}));
         for node in ["n1", "n2", "n3"] {
             story.join(node, OLD, &[]).stage(node);
         }
@@ -66,22 +60,13 @@ impl Story {
     #[track_caller]
     pub fn breaks(&self, promise: Promise, words: &str) {
         let report = promises::check(&self.history);
-        assert!(
-            report.breaches.iter().all(|b| b.promise == promise),
-            "{report}"
-        );
-        assert!(
-            report.breaches.iter().any(|b| b.message.contains(words)),
-            "{report}"
-        );
+        assert!(report.breaches.iter().all(|b| b.promise == promise), "{report}");
+        assert!(report.breaches.iter().any(|b| b.message.contains(words)), "{report}");
     }
 
     pub fn event(&mut self, event: Event) -> &mut Self {
         self.now += SignedDuration::from_millis(10);
-        self.history.entries.push(Entry {
-            at: self.now,
-            event,
-        });
+        self.history.entries.push(Entry { at: self.now, event });
         self
     }
 
@@ -99,13 +84,10 @@ impl Story {
 
     pub fn write(&mut self, kind: Kind, name: &str, by: Actor, patch: Value) -> &mut Self {
         let version = self.history.entries.len().to_string();
-        let object = self
-            .objects
-            .entry((kind, name.to_owned()))
-            .or_insert_with(|| {
-                let uid = format!("{name}#{version}");
-                json!({"metadata": {"name": name, "uid": uid, "creationTimestamp": self.now}})
-            });
+        let object = self.objects.entry((kind, name.to_owned())).or_insert_with(|| {
+            let uid = format!("{name}#{version}");
+            json!({"metadata": {"name": name, "uid": uid, "creationTimestamp": self.now}})
+        });
         merge(object, &patch);
         object["metadata"]["resourceVersion"] = version.into();
         let object = object.clone();
@@ -151,11 +133,7 @@ impl Story {
     }
 
     pub fn phase(&mut self, node: &str, phase: &str, reason: &str) -> &mut Self {
-        self.annotate(
-            node,
-            Agent,
-            json!({"bootc.dev/phase": phase, "bootc.dev/reason": reason}),
-        )
+        self.annotate(node, Agent, json!({"bootc.dev/phase": phase, "bootc.dev/reason": reason}))
     }
 
     pub fn taints(&mut self, node: &str, by: Actor, keys: &[&str]) -> &mut Self {
@@ -175,35 +153,19 @@ impl Story {
         self.disk(node, image, None, false)
             .taints(node, Other, taints)
             .node(node, Other, condition("Ready", "True"))
-            .annotate(
-                node,
-                Agent,
-                json!({"bootc.dev/pool": "w", "bootc.dev/desired-image": NEW}),
-            )
+            .annotate(node, Agent, json!({"bootc.dev/pool": "w", "bootc.dev/desired-image": NEW}))
     }
 
     /// Gives the node a registered NodeClaim called `claim`.
     pub fn own(&mut self, node: &str) -> &mut Self {
         let owners = json!([{"kind": "NodeClaim", "name": "claim"}]);
-        self.write(
-            Kind::NodeClaim,
-            "claim",
-            Other,
-            condition("Registered", "True"),
-        )
-        .node(
-            node,
-            Other,
-            json!({"metadata": {"ownerReferences": owners}}),
-        )
-        .wait(5)
+        self.write(Kind::NodeClaim, "claim", Other, condition("Registered", "True"))
+            .node(node, Other, json!({"metadata": {"ownerReferences": owners}}))
+            .wait(5)
     }
 
     pub fn host(&mut self, node: &str, what: HostEvent) -> &mut Self {
-        self.event(Event::Host {
-            node: node.to_owned(),
-            what,
-        })
+        self.event(Event::Host { node: node.to_owned(), what })
     }
 
     pub fn command(&mut self, node: &str, line: &str, by_hand: bool) -> &mut Self {
@@ -211,13 +173,7 @@ impl Story {
         self.host(node, HostEvent::Command { argv, by_hand })
     }
 
-    pub fn disk(
-        &mut self,
-        node: &str,
-        booted: &str,
-        staged: Option<&str>,
-        locked: bool,
-    ) -> &mut Self {
+    pub fn disk(&mut self, node: &str, booted: &str, staged: Option<&str>, locked: bool) -> &mut Self {
         let deployment = |image: &str| Deployment {
             reference: image.to_owned(),
             digest: image.trim_start_matches("os@").to_owned(),
@@ -233,9 +189,11 @@ impl Story {
     }
 
     pub fn stage(&mut self, node: &str) -> &mut Self {
-        self.command(node, "bootc switch", false)
-            .disk(node, OLD, Some(NEW), true)
-            .phase(node, "Staged", "WaitingForSlot")
+        self.command(node, "bootc switch", false).disk(node, OLD, Some(NEW), true).phase(
+            node,
+            "Staged",
+            "WaitingForSlot",
+        )
     }
 
     pub fn grant(&mut self, slot: &str, node: &str) -> &mut Self {
@@ -251,43 +209,26 @@ impl Story {
     }
 
     pub fn renew(&mut self, slot: &str) -> &mut Self {
-        self.write(
-            Kind::Lease,
-            slot,
-            Agent,
-            json!({"spec": {"renewTime": self.now}}),
-        )
+        self.write(Kind::Lease, slot, Agent, json!({"spec": {"renewTime": self.now}}))
     }
 
     pub fn mark_slot(&mut self, slot: &str, key: &str, value: &str) -> &mut Self {
         let annotations = json!({format!("bootc.dev/{key}"): value});
-        self.write(
-            Kind::Lease,
-            slot,
-            Agent,
-            json!({"metadata": {"annotations": annotations}}),
-        )
+        self.write(Kind::Lease, slot, Agent, json!({"metadata": {"annotations": annotations}}))
     }
 
     pub fn evict(&mut self, node: &str) -> &mut Self {
-        self.event(Event::Evicted {
-            node: node.to_owned(),
-            pod: "default/web".to_owned(),
-        })
+        self.event(Event::Evicted { node: node.to_owned(), pod: "default/web".to_owned() })
     }
 
     /// From the grant to the first eviction.
     pub fn drain(&mut self, slot: &str, node: &str) -> &mut Self {
-        self.grant(slot, node)
-            .renew(slot)
-            .phase(node, "Draining", "")
-            .protect(node, true);
+        self.grant(slot, node).renew(slot).phase(node, "Draining", "").protect(node, true);
         self.cordon(node, Agent, true).evict(node)
     }
 
     pub fn commit(&mut self, slot: &str, node: &str) -> &mut Self {
-        self.mark_slot(slot, "fenced", "true")
-            .phase(node, "Rebooting", "")
+        self.mark_slot(slot, "fenced", "true").phase(node, "Rebooting", "")
     }
 
     pub fn reboot(&mut self, node: &str, into: &str) -> &mut Self {
@@ -299,29 +240,19 @@ impl Story {
     pub fn boot(&mut self, node: &str, into: &str) -> &mut Self {
         let boot_id = self.now.to_string();
         self.host(node, HostEvent::Down)
-            .host(
-                node,
-                HostEvent::Booted {
-                    boot_id,
-                    soft: false,
-                },
-            )
+            .host(node, HostEvent::Booted { boot_id, soft: false })
             .disk(node, into, None, false)
     }
 
     /// Undoes the drain, finishes and frees the slot.
     pub fn finish(&mut self, slot: &str, node: &str, phase: &str, outcome: &str) -> &mut Self {
-        self.cordon(node, Agent, false)
-            .protect(node, false)
-            .phase(node, phase, "");
-        self.mark_slot(slot, "outcome", outcome)
-            .delete(Kind::Lease, slot, Coordinator)
+        self.cordon(node, Agent, false).protect(node, false).phase(node, phase, "");
+        self.mark_slot(slot, "outcome", outcome).delete(Kind::Lease, slot, Coordinator)
     }
 
     pub fn update(&mut self, node: &str) -> &mut Self {
         self.drain(SLOT, node).commit(SLOT, node).reboot(node, NEW);
-        self.phase(node, "Verifying", "")
-            .finish(SLOT, node, "UpToDate", "Updated")
+        self.phase(node, "Verifying", "").finish(SLOT, node, "UpToDate", "Updated")
     }
 
     /// An update that comes back on the old image.
@@ -334,7 +265,6 @@ impl Story {
     pub fn leave(&mut self, node: &str) -> &mut Self {
         let keys = ["pool", "phase", "reason", "desired-image"];
         let nulls = keys.map(|key| (format!("bootc.dev/{key}"), Value::Null));
-        self.disk(node, OLD, None, false)
-            .annotate(node, Agent, Value::from_iter(nulls))
+        self.disk(node, OLD, None, false).annotate(node, Agent, Value::from_iter(nulls))
     }
 }

@@ -264,17 +264,23 @@ impl<T: View> Objects<T> {
         call(format!("delete {}/{}", T::PLURAL, id.name), self.api.delete(&id.name, &params)).await.map(drop)
     }
 
-    /// Watches the selection for ever, backing off after errors. Nothing is
-    /// read ahead, so a list begins only after its `Init` has been taken.
+    /// Watches the selection for ever. After an error it backs off and lists
+    /// again, so `InitDone` also tells that the watch works once more. Nothing
+    /// is read ahead: a list begins only after its `Init` has been taken.
     pub fn watch(&self) -> impl Stream<Item = Result<Event<T>, ApiError>> + Send + use<T> {
-        let events = watcher::watcher(self.api.clone(), self.selection.clone()).boxed();
-        futures::stream::unfold((events, Backoff::default(), false), |(mut events, mut backoff, failed)| async move {
-            if failed {
-                backoff.wait().await;
-            }
+        let start = |objects: &Self| watcher::watcher(objects.api.clone(), objects.selection.clone()).boxed();
+        let state = (self.clone(), Some(start(self)), Backoff::default());
+        futures::stream::unfold(state, move |(objects, events, mut backoff)| async move {
+            let mut events = match events {
+                Some(events) => events,
+                None => {
+                    backoff.wait().await;
+                    start(&objects)
+                }
+            };
             let event = events.next().await?.map(unwrap_event).map_err(watch_error::<T>);
-            let failed = event.is_err();
-            Some((event, (events, backoff, failed)))
+            let events = event.is_ok().then_some(events);
+            Some((event, (objects, events, backoff)))
         })
     }
 }

@@ -31,7 +31,6 @@ impl Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     RunsTarget,
-    RunsLastGoodImage,
     WaitingForRegistration,
     WaitingForReady,
 

@@ -1,0 +1,106 @@
+//! Carrying out one action, and remembering how it went.
+
+use bootc_shared::{
+    api::{self, ApiError, Objects},
+    claim::Claim,
+    daemon::jitter,
+    report::Reason,
+    time::{after, doubled},
+};
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::{
+    Api,
+    api::{DeleteParams, EvictParams, Preconditions},
+};
+use tracing::{info, warn};
+
+use crate::{
+    decide::{Action, Evictions, Setback, Snapshot},
+    host::HostAction,
+    pod::Pod,
+    run::Agent,
+};
+
+const EVICTIONS_AT_ONCE: usize = 4;
+
+impl Agent {
+    pub async fn act(&mut self, action: Action, seen: &Snapshot) -> Result<(), ApiError> {
+        match action {
+            Action::Host(action) => self.act_on_host(action).await,
+            Action::Slot(slot, change) => {
+                self.cluster.slots.patch(&slot.id, change.patch(Timestamp::now())).await?;
+            }
+            Action::PatchClaim(patch) => {
+                if let Some(claim) = seen.ownership.claim() {
+                    Objects::<Claim>::all(&self.cluster.client).patch(&claim.id, patch).await?;
+                }
+            }
+            Action::Evict(pods) => {
+                let before =
+                    seen.node.record().and_then(|record| record.update.as_ref()).map_or(0, |update| update.evicted);
+                self.evict(&pods, before).await;
+            }
+            Action::ReadFinalizeLog => self.memory.finalize_log = Some(self.host.finalize_log().await),
+        }
+        Ok(())
+    }
+
+    async fn act_on_host(&mut self, action: HostAction) {
+        // Otherwise a command that exits 0 and changes nothing would be run in a tight loop.
+        let outcome = if self.last_host_action.take().as_ref() == Some(&action) {
+            Err(anyhow::anyhow!("{action:?} succeeded, but had no effect"))
+        } else {
+            info!(?action, "on the host");
+            self.host.perform(&action).await
+        };
+        match outcome {
+            Ok(()) => {
+                if matches!(action, HostAction::Reboot { .. }) {
+                    self.memory.reboot_asked_at = Some(Timestamp::now());
+                }
+                (self.memory.setback, self.last_host_action) = (None, Some(action));
+            }
+            Err(error) => {
+                warn!("{error:#}");
+                let attempts = self.memory.setback.as_ref().map_or(1, |setback| setback.attempts.saturating_add(1));
+                let until = after(Timestamp::now(), jitter(doubled(self.timers.staging_backoff, attempts)));
+                self.memory.setback = Some(Setback { error: format!("{error:#}"), attempts, until });
+            }
+        }
+    }
+
+    async fn evict(&mut self, pods: &[Pod], evicted_before: u32) {
+        let client = &self.cluster.client;
+        let requests = pods.iter().map(async |pod| {
+            // By UID, so that a pod re-created under the same name elsewhere is safe.
+            let preconditions = Preconditions { uid: Some(pod.id.uid.clone()), resource_version: None };
+            let params = EvictParams {
+                delete_options: Some(DeleteParams::default().preconditions(preconditions)),
+                ..EvictParams::default()
+            };
+            let pods = Api::<k8s_openapi::api::core::v1::Pod>::namespaced(client.clone(), &pod.namespace);
+            (pod, api::call(format!("evict pod {pod}"), pods.evict(&pod.id.name, &params)).await)
+        });
+        let mut answers = futures::stream::iter(requests).buffer_unordered(EVICTIONS_AT_ONCE);
+        let mut evictions = Evictions { total: evicted_before, ..Evictions::default() };
+        while let Some((pod, answer)) = answers.next().await {
+            match answer {
+                Ok(_) => {
+                    info!(%pod, "evicted");
+                    evictions.total = evictions.total.saturating_add(1);
+                }
+                // A 404 or 409 is kept too. If the pod is gone it is never shown, and if not we must not spin.
+                Err(error) => {
+                    let text = error.to_string();
+                    let by_budget = text.contains("disruption budget") || text.contains("PodDisruptionBudget");
+                    let reason = if by_budget { Reason::PdbBlocked } else { Reason::Evicting };
+                    evictions
+                        .refusals
+                        .insert(pod.id.uid.clone(), reason.because(format!("The drain is held up: {text}.")));
+                }
+            }
+        }
+        self.memory.evictions = Evictions { tried_at: Some(Timestamp::now()), ..evictions };
+    }
+}

@@ -1,0 +1,159 @@
+//! Reading this node's part of the cluster, and learning when it changes.
+//!
+//! Decisions rest on fresh reads alone. The watches only say when to read, so
+//! that an idle agent makes no requests and a busy one never acts on a cache.
+
+use std::{collections::HashMap, sync::Arc};
+
+use bootc_shared::{
+    api::{ApiError, Objects, Secret, View},
+    claim::{Claim, Ownership},
+    names,
+    node::Node,
+    slot::Slot,
+    stored::Stored,
+    targets::{Membership, TargetsConfigMap},
+};
+use futures::StreamExt;
+use kube::{Client, runtime::watcher::Event};
+use tokio::{sync::Notify, task::JoinHandle};
+
+use crate::{
+    decide::Snapshot,
+    host::{AuthText, HostView, Progress},
+    pod::Pod,
+};
+
+pub struct Cluster {
+    pub client: Client,
+    pub nodes: Objects<Node>,
+    pub slots: Objects<Slot>,
+    pods: Objects<Pod>,
+    targets: Objects<TargetsConfigMap>,
+    secrets: Objects<Secret>,
+    node_name: String,
+    /// Notified when something that we read has changed.
+    pub changed: Arc<Notify>,
+    /// By kind, with the key that says which objects are watched.
+    watches: HashMap<&'static str, (String, JoinHandle<()>)>,
+}
+
+impl Cluster {
+    pub fn new(client: Client, namespace: &str, node_name: &str) -> Self {
+        Self {
+            nodes: Objects::all(&client).named(node_name),
+            slots: Objects::within(&client, namespace),
+            pods: Objects::all(&client).with_fields(&format!("spec.nodeName={node_name}")).in_pages_of(25),
+            targets: Objects::within(&client, namespace).named(names::TARGETS_CONFIG_MAP),
+            secrets: Objects::within(&client, namespace).named(names::PULL_SECRETS),
+            node_name: node_name.to_owned(),
+            changed: Arc::default(),
+            watches: HashMap::new(),
+            client,
+        }
+    }
+
+    /// Reads everything, and watches what it read. `None` if the Node does not exist.
+    pub async fn read(&mut self, host: &HostView) -> Result<Option<Snapshot>, ApiError> {
+        self.watch(Some(("", self.nodes.clone())), |node| {
+            // A heartbeat matters only to a node that awaits one, after a soft reboot.
+            let heartbeat = node.heartbeat.filter(|_| node.record().is_some_and(|record| record.update.is_some()));
+            Node { id: Default::default(), heartbeat, ..node }
+        });
+        self.watch(Some(("", self.targets.clone())), |map| map.targets);
+        let Some(node) = self.nodes.get(&self.node_name).await? else { return Ok(None) };
+        let targets = self.targets.get(names::TARGETS_CONFIG_MAP).await?.map_or(Stored::Absent, |map| map.targets);
+
+        let pool = match targets.present().map(|targets| targets.membership(&node.labels)) {
+            Some(Membership::Member(pool)) => Some(pool).filter(|pool| pool.pull_secret.is_some()),
+            _ => None,
+        };
+        self.watch(pool.map(|_| ("", self.secrets.clone())), |secret| secret.id.version);
+        let credentials = match pool {
+            Some(pool) => {
+                self.secrets.get(names::PULL_SECRETS).await?.and_then(|mut secret| secret.data.remove(&pool.uid))
+            }
+            None => None,
+        };
+        let credentials = credentials.map(|bytes| AuthText(String::from_utf8_lossy(&bytes.0).into_owned()));
+
+        let needs_pods = node.record().is_some_and(|record| record.update.is_some())
+            || host.staging.present().is_some_and(|staging| staging.progress == Progress::Staged);
+        self.watch(needs_pods.then(|| ("", self.pods.clone())), |pod| Pod { id: Default::default(), ..pod });
+        let pods = if needs_pods { Some(self.pods.list().await?) } else { None };
+
+        let claims = node
+            .claim
+            .as_ref()
+            .map(|owner| (owner.name.as_str(), Objects::<Claim>::all(&self.client).named(&owner.name)));
+        self.watch(claims, |claim| Claim { id: Default::default(), ..claim });
+        let ownership = Ownership::read(&self.client, node.claim.as_ref()).await;
+
+        // The slot is read last: it is what an action most needs to be sure of.
+        let slots = self.slots.clone().with_labels(&format!("{}={}", names::NODE_UID_LABEL, node.id.uid));
+        self.watch(Some((&node.id.uid, slots.clone())), |slot| slot.id.version);
+        let slots = slots.list().await?;
+        Ok(Some(Snapshot { node, ownership, targets, slots, credentials, pods, host: host.clone() }))
+    }
+
+    /// Keeps one watch of this kind running, or none.
+    fn watch<T: View, E: PartialEq + Send + 'static>(
+        &mut self,
+        wanted: Option<(&str, Objects<T>)>,
+        essence: fn(T) -> E,
+    ) {
+        let running = self.watches.get(T::PLURAL).filter(|(_, task)| !task.is_finished());
+        if running.map(|(key, _)| key.as_str()) == wanted.as_ref().map(|(key, _)| *key) {
+            return;
+        }
+        if let Some((_, task)) = self.watches.remove(T::PLURAL) {
+            task.abort();
+        }
+        if let Some((key, objects)) = wanted {
+            let task = tokio::spawn(notify_of_changes(objects, essence, self.changed.clone()));
+            self.watches.insert(T::PLURAL, (key.to_owned(), task));
+        }
+    }
+}
+
+async fn notify_of_changes<T: View, E: PartialEq>(objects: Objects<T>, essence: fn(T) -> E, changed: Arc<Notify>) {
+    let mut events = std::pin::pin!(objects.watch());
+    // `None` after an error, when anything may have happened.
+    let mut known: Option<HashMap<String, E>> = None;
+    let mut listed = HashMap::new();
+    let mut failing = false;
+    while let Some(event) = events.next().await {
+        let differs = match event {
+            Ok(Event::Init) => continue,
+            Ok(Event::InitApply(object)) => {
+                listed.insert(object.id().uid.clone(), essence(object));
+                continue;
+            }
+            Ok(Event::InitDone) => {
+                let differs = known.as_ref() != Some(&listed);
+                (known, failing) = (Some(std::mem::take(&mut listed)), false);
+                differs
+            }
+            Ok(Event::Apply(object)) => {
+                let (known, uid) = (known.get_or_insert_default(), object.id().uid.clone());
+                failing = false;
+                known.insert(uid.clone(), essence(object)).as_ref() != known.get(&uid)
+            }
+            Ok(Event::Delete(object)) => {
+                known.get_or_insert_default().remove(&object.id().uid);
+                true
+            }
+            // A compacted watch is routine, and the list that follows shows any change.
+            Err(error) if error.code == Some(410) => continue,
+            // One read finds out what is wrong, and reports it.
+            Err(_) => {
+                known = None;
+                listed.clear();
+                !std::mem::replace(&mut failing, true)
+            }
+        };
+        if differs {
+            changed.notify_one();
+        }
+    }
+}

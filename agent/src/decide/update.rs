@@ -1,0 +1,278 @@
+//! One update, from the accepted slot to the reboot, and the way back from any point of it.
+
+use std::time::Duration;
+
+use bootc_shared::{
+    claim::Ownership,
+    image::PinnedImage,
+    owned::Field,
+    record::{DrainBackoff, Ending, Stage, Update},
+    report::{Cause, Phase, Reason},
+    slot::{Lane, Outcome, Slot, SlotChange},
+    targets::Entry,
+    time::{after, doubled, whole_seconds},
+};
+
+use super::{Action, Pass};
+use crate::host::HostAction;
+
+/// How long a host gets to go down before it is asked again.
+const REBOOT_PATIENCE: Duration = Duration::from_secs(60);
+
+impl<'a> Pass<'a> {
+    /// Pins the update and protects the Node, in one write.
+    pub(super) fn begin_update(&mut self, pool: &Entry, slot: &Slot, image: &PinnedImage) {
+        let (Ok(booted), Some(staged)) = (self.booted(), self.our_staged()) else { return };
+        self.record.update = Some(Box::new(Update {
+            slot_uid: slot.id.uid.clone(),
+            lane: slot.lane,
+            pool: pool.name.clone(),
+            image: image.clone(),
+            to: staged.digest.clone(),
+            from: booted.digest.clone(),
+            policy: pool.policy.clone(),
+            started: self.clock.now,
+            evicted: 0,
+            stage: Stage::Protecting,
+        }));
+        let protection = self.protection();
+        self.record.owned.switch_on(protection, &mut self.ours.fields);
+        self.say(Phase::Draining, protecting());
+    }
+
+    pub(super) fn continue_update(&mut self) {
+        let Some(mut update) = self.record.update.clone() else { return };
+        update.evicted = update.evicted.max(self.memory.evictions.total);
+        for other in self.open_slots().into_iter().filter(|slot| slot.id.uid != update.slot_uid) {
+            self.act_on_slot(other, SlotChange::Finish(Outcome::Declined));
+        }
+        match update.stage.clone() {
+            Stage::Protecting | Stage::Draining => self.prepare(&mut update),
+            Stage::Committed { boot, .. } if self.facts().is_some_and(|facts| facts.system.boot == boot) => {
+                self.reboot(&mut update)
+            }
+            Stage::Committed { boot, at } => self.verify(&mut update, &boot, at),
+            Stage::Broken { boot, since } => {
+                if self.stay_broken(&mut update, &boot, since) {
+                    return;
+                }
+            }
+            Stage::Restoring { .. } => {}
+        }
+        self.record.update = Some(update.clone());
+        if let Stage::Restoring { outcome, cause } = &update.stage {
+            self.restore(&update, *outcome, cause);
+        }
+        self.renew_slot();
+    }
+
+    pub(super) fn slot_of(&self, update: &Update) -> Option<&'a Slot> {
+        self.open_slots().into_iter().find(|slot| slot.id.uid == update.slot_uid)
+    }
+
+    pub(super) fn renew_slot(&mut self) {
+        let Some(slot) = self.record.update.as_ref().and_then(|update| self.slot_of(update)) else { return };
+        // A renewal in the future means that our clock was set back.
+        if slot.renewed.is_none_or(|at| at > self.clock.now || self.clock.elapsed(at, slot.duration / 3)) {
+            self.act_on_slot(slot, SlotChange::Renew);
+        }
+    }
+
+    /// Protect, cordon, drain, fence, commit. Every pass checks afresh that it may go on.
+    fn prepare(&mut self, update: &mut Update) {
+        if let Some(cause) = self.reason_to_stand_down(update) {
+            return end(update, Outcome::Declined, cause);
+        }
+        if update.stage == Stage::Protecting {
+            if self.protect_claim() {
+                update.stage = Stage::Draining;
+                self.cordon(update);
+            }
+            return;
+        }
+        if let Some(waiting) = self.drain_if_serving(update) {
+            if update.policy.drain_timeout().is_some_and(|limit| self.clock.elapsed(update.started, limit)) {
+                self.action = None;
+                return end(
+                    update,
+                    Outcome::Declined,
+                    self.drain_timed_out(&waiting, update.policy.drain_timeout_seconds),
+                );
+            }
+            return self.say(Phase::Draining, waiting);
+        }
+        let (Some(slot), Some(facts)) = (self.slot_of(update), self.facts()) else { return };
+        if !self.protection_has_settled(update) {
+            self.say(Phase::Draining, protecting());
+        } else if !slot.fenced {
+            self.act_on_slot(slot, SlotChange::Fence);
+        } else {
+            update.stage = Stage::Committed { boot: facts.system.boot.clone(), at: self.clock.now };
+            self.say(Phase::Rebooting, rebooting(update));
+        }
+    }
+
+    fn reason_to_stand_down(&mut self, update: &Update) -> Option<Cause> {
+        if let Some(cause) = self.autoscaler_blocker(update.evicted) {
+            return Some(cause);
+        }
+        if self.slot_of(update).is_none() {
+            return Some(Reason::SlotLost.because("The node's slot was taken away."));
+        }
+        if self.membership().is_none() {
+            return Some(
+                Reason::TargetsUnreadable.because("The targets cannot be read, so the pool may have been paused."),
+            );
+        }
+        let Some(pool) = self.pool() else {
+            return Some(Reason::LeavingPool.because(format!("The node has left pool {}.", update.pool)));
+        };
+        let gated = self.is_gated();
+        let booted = match self.booted() {
+            Ok(booted) => booted,
+            Err(cause) => return Some(cause),
+        };
+        let still_wanted = pool.goal(gated).is_some_and(|goal| goal.image == update.image && !booted.runs(goal));
+        let in_drain = update.stage == Stage::Draining;
+        let claim_protected = self.seen.ownership.claim().is_none_or(|claim| claim.fields.are_on(Field::KARPENTER));
+
+        if self.seen.node.skip {
+            Some(Reason::Skipped.because("The node was marked bootc.dev/skip."))
+        } else if !still_wanted || update.lane != Lane::of(gated) {
+            Some(Reason::TargetChanged.because(format!("The node no longer needs this update to {}.", update.image)))
+        } else if self.staged().is_none_or(|staged| staged.digest != update.to) {
+            Some(staged_image_lost(update))
+        } else if let Some(cause) = self.blocker(pool, update.evicted) {
+            Some(cause)
+        } else if in_drain && update.lane == Lane::Update && !self.ours.fields.is_on(Field::Cordon) {
+            Some(Reason::Uncordoned.because("Someone uncordoned the node during its drain."))
+        } else if !self.ours.fields.are_on(self.protection()) || (in_drain && !claim_protected) {
+            Some(
+                Reason::ProtectionRemoved
+                    .because("The node's protection from its autoscaler was removed during its drain."),
+            )
+        } else {
+            None
+        }
+    }
+
+    /// After the commit, on the boot that we mean to leave: the same checks, but only forward.
+    fn reboot(&mut self, update: &mut Update) {
+        let Some(facts) = self.facts() else { return };
+        if facts.system.stopping
+            || self.memory.reboot_asked_at.is_some_and(|asked| !self.clock.elapsed(asked, REBOOT_PATIENCE))
+        {
+            return self.say(Phase::Rebooting, rebooting(update));
+        }
+        let Some(staged) = self.staged().filter(|staged| staged.digest == update.to) else {
+            return end(update, Outcome::Declined, staged_image_lost(update));
+        };
+        if let Some(cause) = self.autoscaler_blocker(update.evicted).or_else(|| self.registration_blocker()) {
+            return self.say(Phase::Rebooting, cause);
+        }
+        let protection = self.protection();
+        if !self.ours.fields.are_on(protection) {
+            update.started = self.clock.now;
+            return self.record.owned.switch_on(protection, &mut self.ours.fields);
+        }
+        if !self.protect_claim() {
+            return;
+        }
+        self.cordon(update);
+        if let Some(waiting) = self.drain_if_serving(update) {
+            return self.say(Phase::Rebooting, waiting);
+        }
+        self.say(Phase::Rebooting, rebooting(update));
+        if self.protection_has_settled(update) {
+            // Without the counter, a soft reboot could not be told from none at all.
+            let countable = facts.system.boot.soft_reboots.is_some() && facts.system.started.is_some();
+            let soft = update.policy.allow_soft_reboot && staged.soft_reboot_capable && countable;
+            self.act_on_host(HostAction::Reboot { into: update.to.clone(), soft });
+        }
+    }
+
+    /// Undoes the drain, then the protection, and ends the update.
+    fn restore(&mut self, update: &Update, outcome: Outcome, cause: &Cause) {
+        let phase = match self.ours.report.phase {
+            Some(Phase::Rebooting) if outcome != Outcome::Declined => Phase::Verifying,
+            phase => phase.unwrap_or(Phase::Draining),
+        };
+        self.say(phase, cause.clone());
+        if self.record.owned.any_of(Field::DRAIN) {
+            return self.record.owned.undo(Field::DRAIN, &mut self.ours.fields);
+        }
+        if let Some(patch) = self.seen.ownership.claim().and_then(|claim| claim.release()) {
+            return self.act(Action::PatchClaim(patch));
+        }
+        if matches!(self.seen.ownership, Ownership::Unknown(_)) {
+            return;
+        }
+        self.record.owned.undo(Field::ALL, &mut self.ours.fields);
+        self.record.update = None;
+
+        let earlier =
+            self.record.ended.take().and_then(|ending| ending.backoff).filter(|_| outcome == Outcome::Declined);
+        let backoff = if matches!(cause.reason, Reason::DrainTimedOut | Reason::Uncordoned | Reason::ProtectionRemoved)
+        {
+            let attempts = earlier.map_or(1, |earlier| earlier.attempts.saturating_add(1));
+            let until = after(self.clock.now, doubled(self.timers.drain_backoff, attempts));
+            // To the back of the queue, so that the others get their turn.
+            self.record.waiting_since = Some(whole_seconds(until));
+            Some(DrainBackoff { cause: cause.clone(), attempts, until, retry: self.retry() })
+        } else {
+            earlier
+        };
+        if outcome != Outcome::Declined {
+            self.record.waiting_since = None;
+        }
+        let evicted = self.signal().map(|_| update.evicted);
+        self.record.ended = Some(Ending { slot_uid: update.slot_uid.clone(), outcome, evicted, backoff });
+    }
+
+    fn protection(&self) -> &'static [Field] {
+        if self.seen.node.claim.is_some() { Field::KARPENTER } else { Field::CLUSTER_AUTOSCALER }
+    }
+
+    /// True once the claim, if there is one, is protected.
+    fn protect_claim(&mut self) -> bool {
+        let patch = self.seen.ownership.claim().and_then(|claim| claim.protect());
+        patch.map(|patch| self.act(Action::PatchClaim(patch))).is_none()
+    }
+
+    /// Karpenter decides from a cache, so it may still act on a node that was protected a moment ago.
+    fn protection_has_settled(&mut self, update: &Update) -> bool {
+        self.seen.node.claim.is_none() || self.clock.elapsed(update.started, self.timers.protection_settle)
+    }
+
+    /// A gated node serves nothing, and cordoning it would make Karpenter launch another.
+    fn is_serving(&self, update: &Update) -> bool {
+        update.lane == Lane::Update || !self.is_gated()
+    }
+
+    fn cordon(&mut self, update: &Update) {
+        if self.is_serving(update) {
+            self.record.owned.switch_on(Field::DRAIN, &mut self.ours.fields);
+            self.say_still(Reason::Evicting.because("The node's pods are being evicted."));
+        }
+    }
+
+    fn drain_if_serving(&mut self, update: &Update) -> Option<Cause> {
+        if self.is_serving(update) { self.drain() } else { None }
+    }
+}
+
+pub(super) fn end(update: &mut Update, outcome: Outcome, cause: Cause) {
+    update.stage = Stage::Restoring { outcome, cause };
+}
+
+fn protecting() -> Cause {
+    Reason::Protecting.because("The node has its slot, and is being protected from its autoscaler.")
+}
+
+fn rebooting(update: &Update) -> Cause {
+    Reason::RebootRequested.because(format!("The node is rebooting into {}.", update.image))
+}
+
+fn staged_image_lost(update: &Update) -> Cause {
+    Reason::StagedImageLost.because(format!("{} is no longer staged on the host.", update.image))
+}

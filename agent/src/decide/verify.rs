@@ -1,0 +1,140 @@
+//! After the reboot: whether the node came back well, and what happens if it did not.
+
+use bootc_shared::{
+    owned::Field,
+    record::{BootIdentity, Failure, Stage, Update},
+    report::{Cause, Phase, Reason},
+    slot::{Lane, Outcome, SlotChange},
+};
+use jiff::Timestamp;
+
+use super::{Action, Pass, update::end};
+use crate::host::Facts;
+
+const RETRY_HINT: &str = "Set a new value of bootc.dev/retry on the node or its pool to try again.";
+
+impl Pass<'_> {
+    pub(super) fn verify(&mut self, update: &mut Update, left: &BootIdentity, committed: Timestamp) {
+        let Some(waiting) = self.conclude(update, left) else { return };
+        if self.facts().is_none() {
+            // The host may not even have rebooted; the coordinator keeps the deadline.
+            return self.say_still(waiting);
+        }
+        let doomed = self.signal().is_some_and(|signal| signal.clears_image);
+        let waiting = self.autoscaler_blocker(update.evicted).unwrap_or(waiting);
+        if doomed || update.policy.reboot_timeout().is_none_or(|limit| !self.clock.elapsed(committed, limit)) {
+            return self.say(Phase::Verifying, waiting);
+        }
+        let cause = Reason::VerificationTimedOut.because(format!(
+            "The node was not healthy {} s after its reboot, and keeps its cordon and its slot. {}",
+            update.policy.reboot_timeout_seconds, waiting.message
+        ));
+        self.blame_image(update, cause.clone());
+        update.stage = Stage::Broken { boot: left.clone(), since: self.clock.now };
+        self.say(Phase::Failed, cause);
+    }
+
+    /// A broken node waits for its health, a retry, a newer image or the end of its pool.
+    /// True if it has begun a new update.
+    pub(super) fn stay_broken(&mut self, update: &mut Update, left: &BootIdentity, since: Timestamp) -> bool {
+        if self.conclude(update, left).is_none() {
+            return false;
+        }
+        let retry = self.retry();
+        let failure = self.record.failure_on(&update.image.digest).filter(|failure| !retry.asked_since(&failure.retry));
+        let Some(cause) = failure.map(|failure| failure.cause.clone()) else {
+            self.record.failures.retain(|failure| failure.digest != update.image.digest);
+            update.stage = Stage::Committed { boot: left.clone(), at: self.clock.now };
+            return false;
+        };
+        if self.membership().is_some() && self.pool().is_none() {
+            end(update, Outcome::Failed, cause);
+            return false;
+        }
+        self.say(Phase::Failed, self.autoscaler_blocker(update.evicted).unwrap_or(cause));
+        if self.move_on(update) {
+            return true;
+        }
+        if self.clock.elapsed(since, self.timers.rescue_grace) {
+            match self.seen.ownership.claim().and_then(|claim| claim.release()) {
+                Some(patch) => self.act(Action::PatchClaim(patch)),
+                None => self.record.owned.undo(Field::PROTECTION, &mut self.ours.fields),
+            }
+            self.add_note("Its protection is lifted, so that an autoscaler can replace it.");
+        }
+        false
+    }
+
+    /// Takes a fixed image inside the slot that the node has: it may hold the only one.
+    fn move_on(&mut self, update: &Update) -> bool {
+        let (Some(pool), Some(slot)) = (self.pool(), self.slot_of(update)) else { return false };
+        let gated = self.is_gated();
+        let untried = |goal: &&bootc_shared::image::Target| self.record.failure_on(goal.digest()).is_none();
+        let Some(goal) =
+            pool.goal(gated).filter(untried).filter(|_| !self.seen.node.skip && slot.lane == Lane::of(gated))
+        else {
+            self.unstage();
+            return false;
+        };
+        self.ours.report.desired_image = Some(goal.image.to_string());
+        let credentials = self.tend_credentials(Some(pool));
+        if let Some(waiting) = self.stage(pool, goal, credentials).err().or_else(|| self.blocker(pool, update.evicted))
+        {
+            self.add_note(&waiting.message);
+            return false;
+        }
+        if slot.image.as_ref() != Some(&goal.image) || slot.fenced {
+            self.act_on_slot(slot, SlotChange::Retarget(goal.image.clone()));
+            return false;
+        }
+        self.begin_update(pool, slot, &goal.image);
+        true
+    }
+
+    /// Ends the update if the node is healthy, on whichever image. Otherwise says what is missing.
+    fn conclude(&mut self, update: &mut Update, left: &BootIdentity) -> Option<Cause> {
+        let facts = match &self.seen.host.facts {
+            Ok(facts) => facts,
+            Err(cause) => return Some(cause.clone()),
+        };
+        if !self.is_ready_since_boot(facts, left) {
+            return Some(Reason::WaitingForReady.because("The kubelet has not reported Ready since the reboot."));
+        }
+        let booted = facts.status.booted.as_ref();
+        if booted.is_some_and(|booted| booted.digest == update.to) {
+            self.record.failures.retain(|failure| failure.digest != update.image.digest);
+            end(update, Outcome::Updated, Reason::RunsTarget.because("The node is verified, and is being restored."));
+            return None;
+        }
+        let cause = if booted.is_some_and(|booted| booted.digest == update.from) {
+            let Some(log) = &self.memory.finalize_log else {
+                self.act(Action::ReadFinalizeLog);
+                return Some(Reason::BootedOldImage.because("The host came back on its old image."));
+            };
+            let log =
+                if log.is_empty() { "no cause; the power may have been cut, or the journal is volatile" } else { log };
+            Reason::BootedOldImage.because(format!(
+                "The host came back on its old image. {RETRY_HINT} The previous boot's journal gives: {log}"
+            ))
+        } else {
+            Reason::BootedOtherImage
+                .because(format!("The host came back on neither its old image nor {}. {RETRY_HINT}", update.image))
+        };
+        self.blame_image(update, cause.clone());
+        end(update, Outcome::Failed, cause);
+        None
+    }
+
+    /// A quick reboot never shows as NotReady, so Ready counts only if this boot posted it.
+    fn is_ready_since_boot(&self, facts: &Facts, left: &BootIdentity) -> bool {
+        let (node, system) = (&self.seen.node, &facts.system);
+        let posted_since =
+            system.boot.id != left.id || system.started.is_some_and(|started| node.heartbeat >= Some(started));
+        node.ready && node.boot_id == system.boot.id && posted_since
+    }
+
+    fn blame_image(&mut self, update: &Update, cause: Cause) {
+        self.record.failures.retain(|failure| failure.digest != update.image.digest);
+        self.record.failures.push(Failure { digest: update.image.digest.clone(), cause, retry: self.retry() });
+    }
+}

@@ -1,0 +1,123 @@
+//! Merging the pool's pull credentials with the host's own.
+//!
+//! bootc reads only the first auth file that exists, so ours in `/run` must
+//! repeat the host's entries. It also carries its own undo, under a key that
+//! bootc ignores, so that one rename changes both.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+const MARK: &str = "bootc.dev/rollout";
+
+/// The text of an auth file, which never appears in `Debug` output.
+#[derive(Clone, PartialEq)]
+pub struct AuthText(pub String);
+
+impl std::fmt::Debug for AuthText {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("<credentials>")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AuthFiles {
+    /// `/run/ostree/auth.json`, which we write.
+    pub runtime: Option<AuthText>,
+    /// The one in `/etc` or `/usr`, which it hides.
+    pub persistent: Option<AuthText>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    /// The file that was there before ours.
+    original: Option<String>,
+    wrote: Map<String, Value>,
+}
+
+impl AuthFiles {
+    /// What the runtime file should be with `ours` on the host, or without any.
+    /// The error names a file and never quotes it.
+    pub fn wanted(&self, ours: Option<&AuthText>) -> Result<Option<AuthText>, &'static str> {
+        let original = self.without_ours();
+        let Some(ours) = ours else { return Ok(original.map(AuthText)) };
+        let base = original.as_ref().or(self.persistent.as_ref().map(|text| &text.0));
+        let mut file = base
+            .map_or(Some(Map::new()), |text| object(text))
+            .ok_or("the host's ostree/auth.json is not a JSON object")?;
+        let mut wrote = entries(&file);
+        wrote.extend(entries(&object(&ours.0).ok_or("the copy of the pull secret is not a JSON object")?));
+        file.insert("auths".into(), json!(wrote));
+        file.insert(MARK.into(), json!(Mark { original, wrote }));
+        Ok(Some(AuthText(json!(file).to_string())))
+    }
+
+    /// The runtime file as it would be had we never written it, with the entries that others have set since.
+    fn without_ours(&self) -> Option<String> {
+        let text = &self.runtime.as_ref()?.0;
+        let marked = object(text).and_then(|file| Some((Mark::deserialize(file.get(MARK)?).ok()?, entries(&file))));
+        let Some((mark, mut foreign)) = marked else { return Some(text.clone()) };
+        foreign.retain(|registry, entry| mark.wrote.get(registry) != Some(entry));
+        if foreign.is_empty() {
+            return mark.original;
+        }
+        let base = mark.original.as_ref().or(self.persistent.as_ref().map(|text| &text.0));
+        let mut file = base.and_then(|text| object(text)).unwrap_or_default();
+        let mut kept = entries(&file);
+        kept.extend(foreign);
+        file.insert("auths".into(), json!(kept));
+        Some(json!(file).to_string())
+    }
+}
+
+fn object(text: &str) -> Option<Map<String, Value>> {
+    if text.trim().is_empty() { Some(Map::new()) } else { serde_json::from_str(text).ok() }
+}
+
+fn entries(file: &Map<String, Value>) -> Map<String, Value> {
+    file.get("auths").and_then(Value::as_object).cloned().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(auths: Value) -> Option<AuthText> {
+        Some(AuthText(format!("{:#}", json!({"auths": auths}))))
+    }
+
+    fn auths(text: &Option<AuthText>) -> Value {
+        json!(entries(&object(&text.as_ref().unwrap().0).unwrap()))
+    }
+
+    #[test]
+    fn ours_are_merged_over_the_file_that_bootc_would_have_used_and_undone_to_the_byte() {
+        let ours = file(json!({"a": "ours"}));
+        for (runtime, persistent, merged) in [
+            (None, None, json!({"a": "ours"})),
+            (None, file(json!({"a": "etc", "b": "etc"})), json!({"a": "ours", "b": "etc"})),
+            (file(json!({"c": "run"})), file(json!({"b": "etc"})), json!({"a": "ours", "c": "run"})),
+        ] {
+            let before = AuthFiles { runtime, persistent };
+            let after = AuthFiles { runtime: before.wanted(ours.as_ref()).unwrap(), ..before.clone() };
+            assert_eq!(auths(&after.runtime), merged);
+            assert_eq!(after.wanted(ours.as_ref()).unwrap(), after.runtime);
+            assert_eq!(after.wanted(None).unwrap(), before.runtime);
+        }
+    }
+
+    #[test]
+    fn an_entry_added_to_our_file_outlives_ours() {
+        let written = AuthFiles::default().wanted(file(json!({"a": "ours"})).as_ref()).unwrap().unwrap();
+        let mut edited = object(&written.0).unwrap();
+        edited["auths"]["b"] = json!("by hand");
+        let files = AuthFiles { runtime: Some(AuthText(json!(edited).to_string())), persistent: None };
+        assert_eq!(auths(&files.wanted(None).unwrap()), json!({"b": "by hand"}));
+    }
+
+    #[test]
+    fn a_file_that_we_cannot_parse_is_left_alone() {
+        let files = AuthFiles { runtime: Some(AuthText("{secret".into())), persistent: None };
+        assert!(files.wanted(file(json!({})).as_ref()).is_err());
+        assert_eq!(files.wanted(None).unwrap(), files.runtime);
+    }
+}

@@ -1,0 +1,215 @@
+//! The host: what we see of it, and what we can do to it.
+
+mod auth;
+mod command;
+mod files;
+mod status;
+mod systemd;
+
+use anyhow::{Context, ensure};
+pub use auth::{AuthFiles, AuthText};
+use bootc_shared::{
+    image::{Digest, PinnedImage},
+    report::{Cause, Reason},
+    stored::{self, Stored},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+pub use status::{Deployment, Status};
+pub use systemd::{System, Unit};
+
+use self::{command::CommandError, systemd::STAGE_UNIT};
+use crate::flags::HostFlags;
+
+const STATE_DIRECTORY: &str = "run/bootc-rollout";
+const STAGING_FILE: &str = "run/bootc-rollout/staging.json";
+const AUTH_FILE: &str = "run/ostree/auth.json";
+const LOCK: [&str; 3] = ["ostree", "admin", "lock-finalization"];
+
+pub struct Host {
+    flags: HostFlags,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostView {
+    /// `HostBusy` while our pull runs, since bootc would not answer.
+    pub facts: Result<Facts, Cause>,
+    pub pull: Unit,
+    pub staging: Stored<Staging>,
+    pub auth: AuthFiles,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Facts {
+    pub status: Status,
+    pub system: System,
+    pub updates_itself: bool,
+}
+
+/// Which image we are staging, and so which deployment is ours. It is kept in
+/// `/run`, which lasts exactly as long as a locked deployment does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Staging {
+    pub image: PinnedImage,
+    pub progress: Progress,
+    /// The pulls that have failed in a row, and why the last one did.
+    pub attempts: u32,
+    pub failure: Option<Cause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Progress {
+    Pulling,
+    /// The unit succeeded and the status agreed.
+    Staged,
+    Failed {
+        until: Timestamp,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostAction {
+    WriteAuth(Option<AuthText>),
+    Remember(Option<Staging>),
+    Pull { image: PinnedImage, enforce_signatures: bool },
+    ClearPull,
+    Lock,
+    Discard(PinnedImage),
+    Reboot { into: Digest, soft: bool },
+}
+
+impl Host {
+    pub fn new(flags: HostFlags) -> Self {
+        Self { flags }
+    }
+
+    pub async fn status(&self) -> Result<Status, Cause> {
+        let output =
+            self.run("bootc", &["status", "--json", "--format-version", "1"]).await.map_err(|error| match error {
+                CommandError::NotFound(_) => {
+                    Reason::NotBootcHost.because("The host has no `bootc` program, so it is not a bootc host.")
+                }
+                CommandError::TimedOut { .. } => {
+                    Reason::HostBusy.because(format!("Another bootc command is running on the host: {error}."))
+                }
+                _ => Reason::HostUnreadable.because(format!("Cannot read the host: {error}")),
+            })?;
+        Status::parse(&output).map_err(|error| {
+            Reason::HostUnreadable.because(format!("Cannot understand the output of `bootc status`: {error}"))
+        })
+    }
+
+    pub async fn observe(&self) -> HostView {
+        let mut view = HostView {
+            facts: Err(Reason::HostBusy.because("The host is pulling an image.")),
+            pull: Unit::Absent,
+            staging: Stored::Absent,
+            auth: AuthFiles::default(),
+        };
+        if let Err(error) = self.fill(&mut view).await {
+            let unreadable = Reason::HostUnreadable.because(format!("Cannot read the host: {error:#}"));
+            // A host with no systemd is best described by its having no bootc.
+            view.facts = Err(match error.downcast_ref() {
+                Some(CommandError::NotFound(_)) => self.status().await.err().unwrap_or(unreadable),
+                _ => unreadable,
+            });
+        }
+        view
+    }
+
+    async fn fill(&self, view: &mut HostView) -> anyhow::Result<()> {
+        view.staging = Stored::parse(self.read(STAGING_FILE)?.as_deref());
+        view.auth = AuthFiles {
+            runtime: self.read(AUTH_FILE)?.map(AuthText),
+            persistent: self.read("etc/ostree/auth.json")?.or(self.read("usr/lib/ostree/auth.json")?).map(AuthText),
+        };
+        view.pull = self.unit(STAGE_UNIT).await?;
+        if view.pull != Unit::Running {
+            let (status, system, timer) =
+                tokio::join!(self.status(), self.system(), self.unit("bootc-fetch-apply-updates.timer"));
+            let (system, updates_itself) = (system?, timer? == Unit::Succeeded);
+            view.facts = status.map(|status| Facts { status, system, updates_itself });
+        }
+        Ok(())
+    }
+
+    /// Why the last boot did not finalize its update, as far as the journal knows.
+    pub async fn finalize_log(&self) -> String {
+        let log = self.journal(&["--boot=-1", "--unit=ostree-finalize-staged.service"]).await;
+        if log.is_empty() { self.journal(&["--boot=0", "--unit=ostree-boot-complete.service"]).await } else { log }
+    }
+
+    pub async fn perform(&self, action: &HostAction) -> anyhow::Result<()> {
+        match action {
+            HostAction::WriteAuth(text) => self.write(AUTH_FILE, text.as_ref().map(|text| text.0.as_str())),
+            HostAction::Remember(staging) => {
+                self.write(STAGING_FILE, staging.as_ref().map(stored::to_json).as_deref())?;
+                self.prune(STATE_DIRECTORY);
+                Ok(())
+            }
+            HostAction::Pull { image, enforce_signatures } => self.pull(image, *enforce_signatures).await,
+            HostAction::ClearPull => self.clear_unit(STAGE_UNIT).await,
+            HostAction::Lock => self.run_task(&LOCK).await,
+            HostAction::Discard(image) => {
+                // With nothing staged, index 0 is the deployment that boots next.
+                if self.staged().await?.is_some_and(|staged| staged.is(image)) {
+                    self.run_task(&["ostree", "admin", "undeploy", "0"]).await?;
+                }
+                Ok(())
+            }
+            HostAction::Reboot { into, soft } => self.reboot(into, *soft).await,
+        }
+    }
+
+    /// `bootc switch` stages unlocked, even when it then fails. The unit locks
+    /// what it leaves, however it ends and whether or not the agent is alive.
+    async fn pull(&self, image: &PinnedImage, enforce_signatures: bool) -> anyhow::Result<()> {
+        let [on_success, on_failure] =
+            ["ExecStartPost", "ExecStopPost"].map(|hook| format!("--property={hook}=-{}", LOCK.join(" ")));
+        let options = ["--no-block", "--property=RemainAfterExit=yes", &on_success, &on_failure];
+        let image = image.to_string();
+        let mut command = vec!["bootc", "switch"];
+        command.extend(enforce_signatures.then_some("--enforce-container-sigpolicy"));
+        command.push(&image);
+        self.start_unit(STAGE_UNIT, &options, &command, self.flags.staging_timeout.as_secs()).await
+    }
+
+    async fn reboot(&self, into: &Digest, soft: bool) -> anyhow::Result<()> {
+        let staged = async || {
+            let staged = self.staged().await?.filter(|staged| staged.digest == *into);
+            staged.with_context(|| format!("{into} is no longer staged"))
+        };
+        staged().await?;
+        // Stopping that unit locks the deployment, and the shutdown would stop it.
+        self.clear_unit(STAGE_UNIT).await?;
+        let unlock = ["bootc", "upgrade", "--from-downloaded"];
+        let mut unlocked = false;
+        if soft {
+            match self.run_task(&[&unlock[..], &["--soft-reboot", "auto"]].concat()).await {
+                Ok(()) => unlocked = true,
+                Err(error) => {
+                    tracing::warn!("rebooting fully, since a soft reboot cannot be prepared: {error:#}");
+                    // This fails if nothing was prepared, which is as good.
+                    self.run_task(&["ostree", "admin", "prepare-soft-reboot", "--reset"]).await.ok();
+                }
+            }
+        }
+        if !unlocked && let Err(error) = self.run_task(&unlock).await {
+            // bootc can unlock only from 1.12.
+            self.run_task(&[&LOCK[..], &["--unlock"]].concat()).await.context(error)?;
+        }
+        ensure!(staged().await?.locked != Some(true), "the staged image is still locked");
+        self.run("systemctl", &["reboot"]).await?;
+        Ok(())
+    }
+
+    async fn staged(&self) -> anyhow::Result<Option<Deployment>> {
+        Ok(self.status().await.map_err(|cause| anyhow::anyhow!(cause.message))?.staged)
+    }
+
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, CommandError> {
+        command::run(&self.flags.host_mount_ns, program, arguments, self.flags.host_command_timeout).await
+    }
+}

@@ -5,10 +5,10 @@
 //! A node that leaves its pool loses the record of its admission, so it may be admitted again.
 
 use super::Findings;
+use crate::TOLERANCE;
 use crate::objects::{Machine, Target, digest_of};
 use crate::timeline::Timeline;
 use crate::track::Moment;
-use crate::{HostEvent, TOLERANCE};
 
 const UNREGISTERED: &str = "karpenter.sh/unregistered";
 
@@ -74,10 +74,7 @@ fn fault(timeline: &Timeline, node: &Machine, past: Past, now: Moment) -> Option
         return None;
     }
 
-    let booted = timeline.host_until(name, now).iter().rev().find_map(|(_, event)| match event {
-        HostEvent::Deployments { booted, .. } => booted.as_ref(),
-        _ => None,
-    })?;
+    let booted = timeline.deployments(name, now).0?;
     let accepted = |t: &&Target| t.accepts(&booted.digest) || t.accepts(digest_of(&booted.reference));
     (!targets.iter().any(accepted)).then(|| format!("runs {}, not an accepted image", booted.digest))
 }

@@ -11,6 +11,9 @@ use crate::timeline::Timeline;
 use crate::track::Moment;
 use crate::{Deployment, HostEvent, TOLERANCE};
 
+/// What a node's reason or message says when its host cannot lock, or updates itself.
+const ADMISSIONS: [&str; 3] = ["cannot confirm a lock", "HostCommandFailed", "updates.timer"];
+
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     for (node, events) in &timeline.hosts {
@@ -78,8 +81,7 @@ fn exposure(
 fn says_so(timeline: &Timeline, node: &str, from: Moment, to: Moment) -> bool {
     let admits = |node: &Machine| {
         let text = ["reason", "message"].map(|key| node.meta.ours(key).unwrap_or_default());
-        let text = text.join(" ").to_lowercase().replace("block", "");
-        ["cannot lock", "cannotlock", "unlocked", "not locked", "timer"].iter().any(|w| text.contains(w))
+        ADMISSIONS.iter().any(|words| text.iter().any(|text| text.contains(words)))
     };
     timeline.nodes.get(node).is_some_and(|track| {
         let later = track.changes().filter(|c| c.when > from && !c.when.is_beyond(to, TOLERANCE));

@@ -13,10 +13,11 @@ use crate::marks;
 use crate::objects::{MANAGED, Machine, Pool, is_report};
 use crate::timeline::Timeline;
 use crate::track::{Moment, Track};
-use crate::{Actor, HostEvent, TOLERANCE};
+use crate::{Actor, TOLERANCE};
 
-/// What a gated node with no pool goes on reporting.
-const KEPT_WHILE_GATED: [&str; 4] = ["bootc.dev/phase", "bootc.dev/reason", "bootc.dev/message", "bootc.dev/since"];
+/// A gated node with no pool goes on reporting on itself, but for these.
+const OF_THE_POOL: [&str; 4] =
+    ["bootc.dev/pool", "bootc.dev/desired-image", "bootc.dev/record", "bootc.dev/claim-record"];
 
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
@@ -42,7 +43,8 @@ pub fn check(timeline: &Timeline) -> Findings {
     found
 }
 
-/// The nodes that were in `pool` and that no other pool has taken over.
+/// The nodes that were in `pool` and that no other pool has taken over. Without its own
+/// record an agent cannot tell what to clean up, so a node that was tampered with is left out.
 fn orphans<'a>(
     timeline: &'a Timeline,
     pool: &'a Pool,
@@ -56,7 +58,7 @@ fn orphans<'a>(
             .pools
             .iter()
             .any(|(uid, other)| *uid != pool.meta.uid && other.possibly(now, |other| other.selects(node)));
-        (was_member && !adopted).then_some((track, node))
+        (was_member && !adopted && !timeline.tampered_with(&node.meta.name, now)).then_some((track, node))
     })
 }
 
@@ -67,18 +69,16 @@ fn in_api(timeline: &Timeline, pool: &Pool, now: Moment) -> Vec<String> {
         left.push("its entry in the targets".to_owned());
     }
     for (node_track, node) in orphans(timeline, pool, now) {
-        // Without its record the agent cannot tell its marks from anybody else's.
-        let knows_marks = !timeline.tampered_with(&node.meta.name, now);
         for track in timeline.claim_of(node).into_iter().chain([node_track]) {
             let Some(machine) = track.at(now).filter(|machine| !machine.meta.deleting) else {
                 continue;
             };
-            let kept = |key: &str| node.gated() && KEPT_WHILE_GATED.contains(&key);
+            let kept = |key: &str| node.gated() && !OF_THE_POOL.contains(&key);
             let annotations = machine.meta.annotations.keys().map(String::as_str);
             let keys = annotations
                 .filter(|key| is_report(key) && !kept(key))
                 .chain(machine.meta.labels.contains_key(MANAGED).then_some(MANAGED))
-                .chain(marks::standing(track, now).filter(|_| knows_marks).map(|mark| mark.key()));
+                .chain(marks::standing(track, now).map(|mark| mark.key()));
             left.extend(keys.map(|key| format!("{key} on {}", machine.meta.name)));
         }
     }
@@ -91,11 +91,8 @@ fn on_hosts(timeline: &Timeline, pool: &Pool, now: Moment) -> Vec<String> {
         let name = &node.meta.name;
         let mut moves = track.updates().filter(|(when, _, old, new)| *when <= now && old.pool() != new.pool());
         let reachable = moves.next_back().is_some_and(|(_, by, _, new)| by == Actor::Agent && new.pool().is_none());
-        let staged = timeline.host_until(name, now).iter().rev().find_map(|(_, event)| match event {
-            HostEvent::Deployments { staged, .. } => Some(staged.as_ref()),
-            _ => None,
-        });
-        if let Some(staged) = staged.flatten().filter(|_| reachable && staged_by_us(timeline, name, now)) {
+        let (_, staged) = timeline.deployments(name, now);
+        if let Some(staged) = staged.filter(|_| reachable && staged_by_us(timeline, name, now)) {
             left.push(format!("{} staged on {name}", staged.digest));
         }
     }

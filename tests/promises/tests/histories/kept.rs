@@ -63,6 +63,13 @@ fn a_committed_update_goes_on_without_its_lease() {
 }
 
 #[test]
+fn a_commit_is_given_up_when_the_staged_image_is_lost() {
+    let mut story = Story::new();
+    story.drain(SLOT, "n1").commit(SLOT, "n1").disk("n1", OLD, None, false);
+    story.finish(SLOT, "n1", "Staging", "Declined").keeps_all();
+}
+
+#[test]
 fn grants_that_race_with_an_outage_or_a_lower_cap() {
     let mut story = Story::new();
     story.cap(json!("50%")).wait(5).drain(SLOT, "n1").cap(json!(1));
@@ -141,7 +148,7 @@ fn a_deployment_that_a_person_unlocked_or_that_the_node_owns_up_to() {
     let mut story = Story::new();
     story.command("n1", "ostree admin lock-finalization --unlock", true);
     story.disk("n1", OLD, Some(NEW), false).disk("n2", OLD, Some(NEW), false);
-    story.phase("n2", "Staged", "CannotLock").wait(10).keeps_all();
+    story.phase("n2", "Staged", "HostCommandFailed").wait(10).keeps_all();
 }
 
 #[test]

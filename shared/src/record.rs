@@ -134,7 +134,7 @@ pub struct Failure {
 }
 
 /// The values of `bootc.dev/retry` at some moment.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Retry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,

@@ -117,7 +117,7 @@ fn init_logs(format: LogFormat) {
 
 /// A client from `kubeconfig`, or from the usual places.
 pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let mut config = match kubeconfig {
+    let config = match kubeconfig {
         Some(path) => {
             let unusable = || format!("cannot use the kubeconfig {}", path.display());
             let file = Kubeconfig::read_from(path).with_context(unusable)?;
@@ -125,6 +125,10 @@ pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
         }
         None => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
     };
+    client(config)
+}
+
+pub fn client(mut config: Config) -> anyhow::Result<Client> {
     // kube would retry a refused eviction for minutes. We read and decide again instead.
     config.default_retry = false;
     Client::try_from(config).context("cannot set up the Kubernetes client")

@@ -36,6 +36,17 @@ impl Readiness {
         }
     }
 
+    /// Forgets these parts' faults when the result is dropped, along with the work that reports them.
+    pub fn scoped<'a>(&'a self, parts: &'a [&'static str]) -> impl Drop + 'a {
+        struct Scope<'a>(&'a Readiness, &'a [&'static str]);
+        impl Drop for Scope<'_> {
+            fn drop(&mut self) {
+                self.0.faults().retain(|part, _| !self.1.contains(part));
+            }
+        }
+        Scope(self, parts)
+    }
+
     fn faults(&self) -> MutexGuard<'_, BTreeMap<&'static str, String>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,0 +1,104 @@
+//! Slots that exist: when they are overdue, and the only ways in which they are freed.
+
+use bootc_shared::{
+    node::Node,
+    report::Reason,
+    signal::signal,
+    slot::{Lane, Outcome, Slot},
+    stored::Stored,
+    targets::Entry,
+};
+
+use super::{Pass, Step, memory::Fact};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Freed {
+    Finished(Outcome),
+    OfferLapsed,
+    OfferWithdrawn,
+    NodeGone,
+    PoolDeleted,
+}
+
+pub struct Holder<'a> {
+    pub slot: &'a Slot,
+    pub overdue: bool,
+    /// Set if the Node is gone and its end counts against the image.
+    pub lost: Option<Reason>,
+    pub step: Option<Step>,
+}
+
+impl<'a> Pass<'a> {
+    /// `entry` is `None` for a pool that is deleted or has never been usable.
+    pub(super) fn holder(&mut self, slot: &'a Slot, entry: Option<&Entry>) -> Holder<'a> {
+        let patience = if slot.renewed.is_some() { slot.duration } else { self.timers.offer_timeout };
+        let silent = self.has_lasted(Fact::Renewed { slot: slot.id.uid.clone(), at: slot.renewed }, patience);
+        let mut holder = Holder {
+            slot,
+            overdue: silent && slot.renewed.is_some() && slot.outcome.is_none(),
+            lost: None,
+            step: None,
+        };
+        if slot.newer {
+            return holder;
+        }
+        let read = self.before.holder_read.get(&slot.id.uid) == Some(&slot.id.version);
+        let free = |why| Step::Free { slot: Box::new(slot.clone()), why };
+        let free_after_read = |why| if read { free(why) } else { Step::ReadHolder(Box::new(slot.clone())) };
+        let pool_deleted = entry.is_none() && self.world.pools.get(&slot.pool_uid).is_none_or(|pool| pool.deleting);
+
+        let Some(node) = self.world.nodes.get(&slot.node_uid) else {
+            holder.lost = self.blame(slot).filter(|_| read);
+            // A Lease with no holder has no Node to read.
+            holder.step =
+                Some(if slot.node.is_empty() { free(Freed::NodeGone) } else { free_after_read(Freed::NodeGone) });
+            return holder;
+        };
+        let record = node.record();
+        let working =
+            record.is_some_and(|record| record.update.as_ref().is_some_and(|update| update.slot_uid == slot.id.uid));
+        let unknown = matches!(node.ours.record, Stored::Unreadable(_)) && node.ours.report.pool.is_some();
+        let agrees =
+            record.is_some_and(|record| record.ended.as_ref().is_some_and(|ending| ending.slot_uid == slot.id.uid));
+        let in_pool = record.is_some_and(|record| record.pool_uid.as_ref() == Some(&slot.pool_uid));
+
+        holder.step = match slot.outcome {
+            Some(outcome) if agrees => Some(free(Freed::Finished(outcome))),
+            Some(_) if read && (working || unknown) => None,
+            Some(outcome) => Some(free_after_read(Freed::Finished(outcome))),
+            None if slot.renewed.is_none() => silent.then(|| free(Freed::OfferLapsed)),
+            None if pool_deleted && !(in_pool || working || unknown) => Some(free_after_read(Freed::PoolDeleted)),
+            // Written down, because the claim and the Node that show it are about to go.
+            None => Some(self.excuse(slot, node))
+                .filter(|excuse| *excuse != slot.excused)
+                .map(|excuse| Step::Excuse(slot.id.clone(), excuse)),
+        };
+        holder
+    }
+
+    /// Withdraws an offer that its agent could only decline.
+    pub(super) fn take_back(&self, slot: &Slot, entry: Option<&Entry>) -> Option<Step> {
+        let gated = slot.lane == Lane::Join;
+        let stands = entry.is_some_and(|entry| {
+            entry.hold_on(gated).is_none() && entry.goal(gated).map(|goal| &goal.image) == slot.image.as_ref()
+        });
+        let open = slot.renewed.is_none() && slot.outcome.is_none() && !slot.newer;
+        (open && !stands).then(|| Step::Free { slot: Box::new(slot.clone()), why: Freed::OfferWithdrawn })
+    }
+
+    /// Why the image would not be to blame if the holder's Node vanished now.
+    fn excuse(&self, slot: &Slot, node: &Node) -> Option<String> {
+        let signal = signal(node, self.world.claim_of(node), self.clock.now)?;
+        // After the fence, a new signal may be the autoscaler's answer to a broken node.
+        if signal.clears_image || !slot.fenced { Some(signal.cause.reason.to_string()) } else { slot.excused.clone() }
+    }
+
+    /// Why a holder whose Node is gone has failed, if it has.
+    fn blame(&self, slot: &Slot) -> Option<Reason> {
+        let last = self.world.nodes.last_seen(&slot.node_uid);
+        let signal = last.and_then(|node| signal(node, self.world.claim_of(node), self.clock.now));
+        let excused = slot.excused.is_some() || signal.as_ref().is_some_and(|signal| signal.clears_image);
+        let failed = slot.outcome.map_or(slot.fenced && !excused, |outcome| outcome == Outcome::Failed);
+        failed.then(|| signal.map_or(Reason::NodeLost, |signal| signal.cause.reason))
+    }
+}

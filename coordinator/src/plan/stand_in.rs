@@ -1,0 +1,85 @@
+//! Acting on a Node for an agent that is presumed gone: the only writes that the coordinator makes there.
+
+use bootc_shared::{
+    node::{Node, Ours},
+    owned::Field,
+    record::Stage,
+    report::Report,
+    stored::Stored,
+    targets::{Membership, Targets},
+};
+
+use super::{Pass, Step, memory::Fact};
+
+impl<'a> Pass<'a> {
+    pub(super) fn stand_in(&mut self, node: &'a Node, targets: &Targets) -> Option<Step> {
+        let untouched = node.ours.report == Report::default() && node.ours.record == Stored::Absent;
+        if untouched || (node.ready && self.agents.contains(node.id.name.as_str())) {
+            return None;
+        }
+        let absent = self.has_lasted(Fact::AgentAbsent { node: node.id.uid.clone() }, self.timers.agent_gone_after);
+        let abandoned = self.is_abandoned(node, targets);
+        let needs_rescue = self.needs_rescue(node, targets);
+        // An agent can outlive its kubelet. One that still renews its slot is not gone.
+        let slot = self.slots.get(node.id.uid.as_str()).copied().filter(|slot| slot.renewed.is_some());
+        let silent = slot.is_none_or(|slot| {
+            self.has_lasted(Fact::Renewed { slot: slot.id.uid.clone(), at: slot.renewed }, slot.duration)
+        });
+        if !absent || !silent {
+            return None;
+        }
+
+        let (ours, why): (Ours, _) = if abandoned {
+            (node.ours.erased(), "the node has left its pool")
+        } else if needs_rescue {
+            (node.ours.undone(Field::PROTECTION), "lifting the protection of a broken node")
+        } else {
+            return None;
+        };
+        let patch = node.patch(&ours);
+        let claim = node.claim.as_ref().and_then(|owner| self.world.claims.get(&owner.uid));
+        (patch.is_some() || claim.is_some_and(|claim| claim.release().is_some())).then(|| Step::StandIn {
+            node: Box::new(node.clone()),
+            patch,
+            why,
+        })
+    }
+
+    /// Whether the node carries things of ours that no pool has a use for.
+    fn is_abandoned(&self, node: &Node, targets: &Targets) -> bool {
+        let record = node.record();
+        let pool = match record.map(|record| &record.pool_uid) {
+            Some(uid) => uid.as_ref().map(|uid| self.world.pools.get(uid)),
+            None => {
+                node.ours.report.pool.as_ref().map(|name| self.world.pools.iter().find(|pool| pool.id.name == *name))
+            }
+        };
+        let unselected = || targets.membership(&node.labels) == Membership::None;
+        match pool {
+            // It says only that it is contested, or gated with no pool.
+            None => record.is_some() && unselected(),
+            Some(None) => true,
+            Some(Some(pool)) if pool.deleting => true,
+            // While the pool exists, only the node's return ends its update.
+            Some(Some(pool)) => {
+                let at_rest = record.is_some_and(|record| record.update.is_none())
+                    && !self.slots.contains_key(node.id.uid.as_str());
+                at_rest && targets.pool(&pool.id.uid).is_some() && unselected()
+            }
+        }
+    }
+
+    /// A node that died in its drain is broken at once; one that is rebooting, after its timeout.
+    fn needs_rescue(&mut self, node: &'a Node, targets: &Targets) -> bool {
+        let Some((record, update)) = node.record().and_then(|record| Some((record, record.update.as_ref()?))) else {
+            return false;
+        };
+        let broken = match update.stage {
+            Stage::Committed { .. } => {
+                self.reboot_timed_out(node, record.pool_uid.as_ref().and_then(|uid| targets.pool(uid))).is_some()
+            }
+            Stage::Protecting | Stage::Draining | Stage::Broken { .. } | Stage::Restoring { .. } => true,
+        };
+        broken && self.has_lasted(Fact::Broken { node: node.id.uid.clone() }, self.timers.rescue_grace)
+    }
+}

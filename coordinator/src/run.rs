@@ -1,0 +1,149 @@
+//! The leader's loop: take in the news, plan, write, and again.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bootc_shared::{
+    api::ApiError,
+    daemon::{Backoff, Readiness},
+    time::{after, between},
+};
+use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use kube::Client;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    flags::Flags,
+    leader::Term,
+    lookups::Lookups,
+    plan::{Memory, Plan, Step, plan},
+    world::{Apis, WATCHED, World},
+};
+
+const PART: &str = "writes";
+/// A storm of events must not keep us from planning.
+const MOST_NEWS_AT_ONCE: usize = 10_000;
+/// The watch shows who wrote first, usually well within this.
+const AFTER_CONFLICT: Duration = Duration::from_millis(100);
+
+pub struct Leader<'a> {
+    pub apis: Apis,
+    pub world: World,
+    pub memory: Memory,
+    pub flags: &'a Flags,
+    term: &'a Term,
+    readiness: &'a Readiness,
+    /// By the key of a chain of steps that failed, so that one pool's trouble delays no other.
+    setbacks: BTreeMap<String, Setback>,
+    began: (Timestamp, Instant),
+}
+
+#[derive(Default)]
+struct Setback {
+    backoff: Backoff,
+    until: Option<Instant>,
+}
+
+pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readiness) {
+    let _parts = (readiness.scoped(&WATCHED), readiness.scoped(&[PART]));
+    let mut leader = Leader {
+        apis: Apis::new(client, &flags.common.namespace),
+        world: World::default(),
+        memory: Memory::default(),
+        flags,
+        term,
+        readiness,
+        setbacks: BTreeMap::new(),
+        began: (Timestamp::now(), Instant::now()),
+    };
+    let mut lookups = Lookups::new(client, flags);
+    let mut news = futures::stream::select_all(leader.apis.watches(readiness));
+    let mut wake = None;
+    loop {
+        tokio::select! {
+            biased;
+            Some(first) = news.next() => first(&mut leader.world),
+            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+            else => return,
+        }
+        for _ in 0..MOST_NEWS_AT_ONCE {
+            // Events that have reached the socket get here only once the connection's task has run.
+            tokio::task::yield_now().await;
+            let Some(Some(more)) = news.next().now_or_never() else { break };
+            more(&mut leader.world);
+        }
+        wake = None;
+        if leader.world.is_synced() {
+            lookups.follow(&mut leader.world, &mut news);
+            wake = leader.turn().await;
+        }
+    }
+}
+
+impl Leader<'_> {
+    /// The time as it would be had nobody set the clock, so that no deadline jumps.
+    pub fn now(&self) -> Timestamp {
+        after(self.began.0, self.began.1.elapsed())
+    }
+
+    /// Plans and writes once. Returns when to do so again, if no news comes first.
+    async fn turn(&mut self) -> Option<Instant> {
+        self.world.forget_departed();
+        let now = self.now();
+        let Plan { first, chains, memory, wake, blocked } = plan(&self.world, &self.memory, &self.flags.timers, now);
+        self.memory = memory;
+        if let Some(problem) = blocked {
+            self.readiness.fail(PART, problem);
+            return None;
+        }
+        let mut wake = wake.map(|wake| Instant::now() + between(now, wake).min(Duration::from_secs(3600)));
+        let mut note = |again: Option<Instant>| wake = wake.into_iter().chain(again).min();
+
+        self.setbacks.retain(|key, _| key.is_empty() || chains.iter().any(|(chain, _)| chain == key));
+        match self.run_chain(String::new(), first).await {
+            Err(retry) => note(Some(retry)),
+            Ok(again) => {
+                note(again);
+                for (key, steps) in chains {
+                    note(self.run_chain(key, steps).await.unwrap_or_else(Some));
+                }
+            }
+        }
+        if self.setbacks.is_empty() {
+            self.readiness.recover(PART);
+        }
+        wake
+    }
+
+    /// Each step relies on the one before. Returns when to plan again, as an error if a step failed.
+    async fn run_chain(&mut self, key: String, steps: Vec<Step>) -> Result<Option<Instant>, Instant> {
+        if let Some(until) = self
+            .setbacks
+            .get(&key)
+            .and_then(|setback| setback.until)
+            .filter(|until| *until > Instant::now() && !steps.is_empty())
+        {
+            return Err(until);
+        }
+        let again = (!steps.is_empty()).then(Instant::now);
+        for step in steps {
+            self.term.confirm().await;
+            let creates = matches!(step, Step::Grant(_));
+            if let Err(error) = self.write(step).await {
+                return Err(self.set_back(key, &error, creates));
+            }
+        }
+        self.setbacks.remove(&key);
+        Ok(again)
+    }
+
+    fn set_back(&mut self, key: String, error: &ApiError, creates: bool) -> Instant {
+        let setback = self.setbacks.entry(key).or_default();
+        let wait = if error.code == Some(409) && !creates { AFTER_CONFLICT } else { setback.backoff.next_wait() };
+        // Losing one race is routine; losing for seconds is not.
+        if !error.is_outdated() || wait > Duration::from_secs(2) {
+            self.readiness.fail(PART, error);
+        }
+        *setback.until.insert(Instant::now() + wait)
+    }
+}

@@ -1,0 +1,103 @@
+//! Connecting, winning the election and leading, again and again until we are stopped.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Context;
+use bootc_shared::{
+    api,
+    daemon::{self, Backoff, Readiness, Stop},
+};
+use kube::{Client, Config};
+
+use crate::{
+    crd,
+    flags::Flags,
+    leader::{Election, Term},
+    run,
+};
+
+const FILE_CHECK: Duration = Duration::from_secs(2);
+const KUBECONFIG: &str = "kubeconfig";
+
+pub async fn run(flags: &Flags, readiness: &Readiness, stop: Stop) -> anyhow::Result<()> {
+    let mut election = Election::new(flags.election.leader_lease_duration);
+    let sessions = async {
+        loop {
+            let changed = kubeconfig_change(flags);
+            tokio::select! {
+                () = changed => tracing::info!("a kubeconfig has changed; connecting again"),
+                () = session(flags, readiness, &mut election) => {}
+            }
+        }
+    };
+    tokio::select! {
+        () = sessions => {}
+        () = stop => {}
+    }
+    election.resign().await;
+    Ok(())
+}
+
+async fn session(flags: &Flags, readiness: &Readiness, election: &mut Election) {
+    let mut backoff = Backoff::default();
+    // A hosted control plane's kubeconfig may not be there yet.
+    let (managed, electorate) = loop {
+        match connect(flags).await {
+            Ok(clients) => break clients,
+            Err(error) => readiness.fail(KUBECONFIG, error),
+        }
+        backoff.wait().await;
+    };
+    readiness.recover(KUBECONFIG);
+
+    let lead = async |term: &Term| {
+        crd::install(&managed, term, readiness).await;
+        run::lead(&managed, flags, term, readiness).await;
+    };
+    let namespace = flags.election.leader_election_namespace.as_ref().unwrap_or(&flags.common.namespace);
+    let work = async {
+        if flags.election.leader_elect {
+            election.run(&electorate, namespace, readiness, lead).await
+        } else {
+            lead(&Term::endless()).await
+        }
+    };
+    tokio::join!(work, check_reachable(&managed, readiness));
+}
+
+async fn connect(flags: &Flags) -> anyhow::Result<(Client, Client)> {
+    let managed = daemon::connect(flags.common.kubeconfig.as_deref()).await?;
+    let electorate = match flags.election.leader_election_kubeconfig.as_deref() {
+        None => managed.clone(),
+        Some(path) if path == Path::new("in-cluster") => {
+            daemon::client(Config::incluster().context("not running in a pod")?)?
+        }
+        Some(path) => daemon::connect(Some(path)).await?,
+    };
+    Ok((managed, electorate))
+}
+
+/// Standbys too must tell when the managed cluster is gone, and a silent watch would not.
+async fn check_reachable(client: &Client, readiness: &Readiness) {
+    loop {
+        match api::call("reach the managed cluster".to_owned(), client.apiserver_version()).await {
+            Ok(_) => readiness.recover(Readiness::API),
+            Err(error) => readiness.fail(Readiness::API, error),
+        }
+        tokio::time::sleep(daemon::jitter(Duration::from_secs(4))).await;
+    }
+}
+
+/// Resolves once a kubeconfig differs from what it is now.
+fn kubeconfig_change(flags: &Flags) -> impl Future<Output = ()> {
+    let usual = std::env::var_os("KUBECONFIG").map(|paths| std::env::split_paths(&paths).collect());
+    let mut paths: Vec<_> = flags.common.kubeconfig.clone().map(|path| vec![path]).or(usual).unwrap_or_default();
+    paths.extend(flags.election.leader_election_kubeconfig.clone());
+    let contents = move || paths.iter().map(|path| std::fs::read(path).ok()).collect::<Vec<_>>();
+    let before = contents();
+    async move {
+        while contents() == before {
+            tokio::time::sleep(FILE_CHECK).await;
+        }
+    }
+}

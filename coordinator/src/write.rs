@@ -1,0 +1,122 @@
+//! Carrying out one step, and taking its result into the world.
+
+use bootc_shared::{api::ApiError, claim::Ownership, names, pool::PoolStatus, slot::SlotChange, stored};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tracing::info;
+
+use crate::{plan::Step, run::Leader};
+
+impl Leader<'_> {
+    pub async fn write(&mut self, step: Step) -> Result<(), ApiError> {
+        let now = self.now();
+        let Self { apis, world, memory, .. } = self;
+        match step {
+            Step::ListSlots => {
+                world.slots.replace(apis.slots.list().await?);
+                world.slots_in_doubt = false;
+            }
+            Step::CopyCredentials(copies) => match world.copies.only().cloned() {
+                Some(secret) if copies.is_empty() => {
+                    apis.copies.delete(&secret.id).await?;
+                    world.copies.remove(&secret.id.uid);
+                }
+                Some(secret) => world.copies.put(
+                    apis.copies
+                        .patch(&secret.id, json!({"data": replacing(json!(secret.data), json!(copies))}))
+                        .await?,
+                ),
+                None => {
+                    world.copies.put(apis.copies.create(&object("Secret", names::PULL_SECRETS, json!(copies))).await?)
+                }
+            },
+            Step::Publish(targets) => {
+                let data = json!({names::TARGETS_KEY: stored::to_json(&targets)});
+                let written = match world.targets.only() {
+                    Some(map) => apis.targets.patch(&map.id, json!({"data": data})).await?,
+                    None => apis.targets.create(&object("ConfigMap", names::TARGETS_CONFIG_MAP, data)).await?,
+                };
+                world.targets.put(written);
+                info!(pools = targets.pools.len(), "published the targets");
+            }
+            Step::SetFinalizers(pool, finalizers) => {
+                let written = apis.pools.patch(&pool, json!({"metadata": {"finalizers": finalizers}})).await?;
+                // The answer to removing the last finalizer is the object as it was before.
+                if written.deleting { world.pools.remove(&pool.uid) } else { world.pools.put(written) }
+            }
+            Step::SetStatus(pool, status) => {
+                let before = world.pools.get(&pool.uid).map(|pool| pool.status.clone()).unwrap_or_default();
+                world.pools.put(apis.pools.patch_status(&pool, replacing(json!(before), json!(status))).await?);
+                memory.status_written.insert(pool.uid, now);
+                log_changes(&pool.name, &before, &status);
+            }
+            Step::Grant(offer) => {
+                // A create that fails may still have landed.
+                world.slots_in_doubt = true;
+                world
+                    .slots
+                    .put(apis.slots.create(&offer.lease(self.flags.timers.slot_duration, Timestamp::now())).await?);
+                world.slots_in_doubt = false;
+                info!(slot = offer.name, node = offer.node, image = %offer.image, "granted");
+            }
+            Step::ReadHolder(slot) => {
+                match apis.nodes.get(&slot.node).await?.filter(|node| node.id.uid == slot.node_uid) {
+                    Some(node) => world.nodes.put(node),
+                    None => world.nodes.remove(&slot.node_uid),
+                }
+                memory.holder_read.insert(slot.id.uid.clone(), slot.id.version.clone());
+            }
+            Step::Excuse(slot, why) => {
+                world.slots.put(apis.slots.patch(&slot, SlotChange::Excuse(why).patch(now)).await?)
+            }
+            Step::Free { slot, why } => {
+                apis.slots.delete(&slot.id).await?;
+                world.slots.remove(&slot.id.uid);
+                memory.note_freed(&slot.node_uid, &why, &self.flags.timers, now);
+                info!(slot = slot.id.name, node = slot.node, ?why, "freed");
+            }
+            Step::StandIn { node, patch, why } => {
+                match Ownership::read(&apis.client, node.claim.as_ref()).await {
+                    Ownership::Unknown(error) => return Err(error),
+                    Ownership::Claim(claim) if let Some(patch) = claim.release() => {
+                        world.claims.put(apis.claims.patch(&claim.id, patch).await?)
+                    }
+                    _ => {}
+                }
+                if let Some(patch) = patch {
+                    world.nodes.put(apis.nodes.patch(&node.id, patch).await?);
+                }
+                info!(node = node.id.name, "standing in for an agent that is gone: {why}");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn object(kind: &str, name: &str, data: Value) -> Value {
+    let labels = json!({"app.kubernetes.io/managed-by": "bootc-coordinator"});
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "data": data})
+}
+
+/// A merge patch keeps the keys that it does not mention, so those that went are set to null.
+fn replacing(old: Value, mut new: Value) -> Value {
+    if let (Value::Object(old), Value::Object(new)) = (old, &mut new) {
+        for (key, _) in old {
+            new.entry(key).or_insert(Value::Null);
+        }
+    }
+    new
+}
+
+fn log_changes(pool: &str, before: &PoolStatus, status: &PoolStatus) {
+    if before.target_digest != status.target_digest {
+        info!(pool, digest = status.target_digest, "new target");
+    }
+    for failure in status.failures.iter().filter(|failure| !before.failures.contains(failure)) {
+        tracing::warn!(pool, node = failure.name, reason = failure.reason, "a node failed");
+    }
+    let ready = |status: &PoolStatus| status.conditions.iter().find(|condition| condition.kind == "Ready").cloned();
+    if let Some(now) = ready(status).filter(|now| ready(before).is_none_or(|before| before.reason != now.reason)) {
+        info!(pool, reason = now.reason, "{}", now.message);
+    }
+}

@@ -74,14 +74,8 @@ pub(crate) fn write_private(path: &Path, contents: &str) -> Result<()> {
 
 /// A token of one of the product's ServiceAccounts. Bound to a pod, it names
 /// the pod's node and stops working when the pod is gone.
-pub async fn service_account_token(
-    client: &Client,
-    account: &str,
-    pod: Option<&Pod>,
-) -> Result<String> {
-    let bound_to = pod.map(
-        |pod| json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid()}),
-    );
+pub async fn service_account_token(client: &Client, account: &str, pod: Option<&Pod>) -> Result<String> {
+    let bound_to = pod.map(|pod| json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid()}));
     let request = json!({
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenRequest",

@@ -67,10 +67,7 @@ impl ApiProxy {
             requests: Mutex::default(),
         });
         let router = Router::new().fallback(answer).with_state(shared.clone());
-        let endpoint = Endpoint {
-            url: format!("http://{}", net::serve(runtime, router)?),
-            authority: None,
-        };
+        let endpoint = Endpoint { url: format!("http://{}", net::serve(runtime, router)?), authority: None };
         Ok(Self { endpoint, shared })
     }
 
@@ -87,10 +84,7 @@ impl ApiProxy {
 
     /// Like [`fail`](Self::fail), for requests with `text` in their path or query.
     pub fn fail_matching(&self, status: StatusCode, text: &str) {
-        *lock(&self.shared.fault) = Some(Fault {
-            status,
-            path_contains: text.to_owned(),
-        });
+        *lock(&self.shared.fault) = Some(Fault { status, path_contains: text.to_owned() });
     }
 
     /// Ends every open watch.
@@ -100,17 +94,13 @@ impl ApiProxy {
 
     /// Holds back all watch events, so that the daemon's caches go stale.
     pub fn stall_watches(&self) {
-        self.shared
-            .watches
-            .send_modify(|watches| watches.stalled = true);
+        self.shared.watches.send_modify(|watches| watches.stalled = true);
     }
 
     /// Stops failing, and delivers the events that were held back.
     pub fn heal(&self) {
         *lock(&self.shared.fault) = None;
-        self.shared
-            .watches
-            .send_modify(|watches| watches.stalled = false);
+        self.shared.watches.send_modify(|watches| watches.stalled = false);
     }
 
     /// Every request so far, oldest first.
@@ -124,10 +114,8 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
     let is_watch = path.contains("watch=true");
     // Read before the fault, so that no watch slips between a fault and a cut.
     let cuts = shared.watches.borrow().cuts;
-    let fault = lock(&shared.fault)
-        .as_ref()
-        .filter(|fault| path.contains(&fault.path_contains))
-        .map(|fault| fault.status);
+    let fault =
+        lock(&shared.fault).as_ref().filter(|fault| path.contains(&fault.path_contains)).map(|fault| fault.status);
     lock(&shared.requests).push(ApiRequest {
         at: Timestamp::now(),
         method: request.method().clone(),
@@ -138,8 +126,9 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
         return failure(status, "the testbed's proxy was told to fail this request");
     }
     match net::forward(&shared.upstream, request).await {
-        Ok(response) if is_watch => response
-            .map(|events| Body::from_stream(relay(events, shared.watches.subscribe(), cuts))),
+        Ok(response) if is_watch => {
+            response.map(|events| Body::from_stream(relay(events, shared.watches.subscribe(), cuts)))
+        }
         Ok(response) => response,
         Err(error) => failure(StatusCode::BAD_GATEWAY, &format!("{error:#}")),
     }
@@ -176,10 +165,5 @@ fn failure(status: StatusCode, message: &str) -> Response {
         "reason": reason.replace(' ', ""),
         "message": message,
     });
-    (
-        status,
-        [(CONTENT_TYPE, "application/json")],
-        body.to_string(),
-    )
-        .into_response()
+    (status, [(CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::Client;
+use tokio::runtime::Handle;
 
 use crate::access::{Endpoint, write_private};
 use crate::names::sha256;
@@ -49,12 +50,8 @@ const API_SERVER_FLAGS: &[&str] = &[
 ];
 
 /// For the controller manager and the scheduler alike.
-const CLIENT_FLAGS: &[&str] = &[
-    "--secure-port=0",
-    "--leader-elect=false",
-    "--kube-api-qps=500",
-    "--kube-api-burst=1000",
-];
+const CLIENT_FLAGS: &[&str] =
+    &["--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"];
 
 const CONTROLLER_MANAGER_FLAGS: &[&str] = &[
     // Without the attach-detach controller a test can play a volume's part.
@@ -137,8 +134,7 @@ impl ControlPlane {
 
         this.etcd_port.served_by(&this.etcd).await?;
         this.start_api_server().await?;
-        this.endpoint()?
-            .write_kubeconfig(&this.kubeconfig(), &this.token(ADMIN))?;
+        this.endpoint()?.write_kubeconfig(&this.kubeconfig(), &this.token(ADMIN))?;
         Ok(this)
     }
 
@@ -146,16 +142,11 @@ impl ControlPlane {
     pub fn start_controllers(&mut self) -> Result<()> {
         let state = self.dir.join("control-plane");
         for (program, user, flags) in [
-            (
-                "kube-controller-manager",
-                CONTROLLER_MANAGER,
-                CONTROLLER_MANAGER_FLAGS,
-            ),
+            ("kube-controller-manager", CONTROLLER_MANAGER, CONTROLLER_MANAGER_FLAGS),
             ("kube-scheduler", SCHEDULER, &[]),
         ] {
             let kubeconfig = format!("{program}.kubeconfig");
-            self.endpoint()?
-                .write_kubeconfig(&state.join(&kubeconfig), &self.token(user))?;
+            self.endpoint()?.write_kubeconfig(&state.join(&kubeconfig), &self.token(user))?;
             let kubeconfig = format!("--kubeconfig={kubeconfig}");
             let flags = [&[kubeconfig.as_str()], CLIENT_FLAGS, flags].concat();
             let process = self.spawn(program, &flags)?;
@@ -198,10 +189,7 @@ impl ControlPlane {
 
     fn spawn(&self, program: &str, flags: &[&str]) -> Result<Process> {
         let mut command = self.tools.command(program);
-        command
-            .current_dir(self.dir.join("control-plane"))
-            .args(flags)
-            .arg(FEATURE_GATES);
+        command.current_dir(self.dir.join("control-plane")).args(flags).arg(FEATURE_GATES);
         Process::spawn(command, &self.dir.join(format!("logs/{program}.log")))
     }
 
@@ -216,10 +204,7 @@ impl ControlPlane {
     /// The API server's address and certificate.
     pub fn endpoint(&self) -> Result<Endpoint> {
         let certificate = self.dir.join("control-plane/certs/apiserver.crt");
-        Ok(Endpoint {
-            url: format!("https://{}", self.api_port),
-            authority: Some(fs::read_to_string(certificate)?),
-        })
+        Ok(Endpoint { url: format!("https://{}", self.api_port), authority: Some(fs::read_to_string(certificate)?) })
     }
 
     /// A new administrator's client, on the current runtime.
@@ -230,6 +215,12 @@ impl ControlPlane {
     /// An administrator's kubeconfig.
     pub fn kubeconfig(&self) -> PathBuf {
         self.dir.join("kubeconfig")
+    }
+
+    /// An administrator's client that lives as long as `runtime`.
+    pub(crate) fn client_on(&self, runtime: &Handle) -> Result<Client> {
+        let _inside = runtime.enter();
+        self.client()
     }
 
     /// The audit log: one JSON event a line, as `audit-policy.yaml` selects them.

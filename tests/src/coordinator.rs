@@ -58,16 +58,11 @@ impl Coordinator {
     }
 
     fn launch(&self) -> Result<Daemon> {
-        self.launcher
-            .coordinator(&self.files("coordinator"), &self.token)
+        self.launcher.coordinator(&self.files("coordinator"), &self.token)
     }
 
     fn files(&self, name: &str) -> Files {
-        Files::new(
-            &self.dir.join("control-plane"),
-            &self.dir.join("logs"),
-            name,
-        )
+        Files::new(&self.dir.join("control-plane"), &self.dir.join("logs"), name)
     }
 
     /// Starts it unless it runs, and waits until it listens for probes.

@@ -58,24 +58,12 @@ pub(crate) struct Launcher {
 }
 
 impl Launcher {
-    pub(crate) fn agent(
-        &self,
-        files: &Files,
-        token: &str,
-        node: &str,
-        host: &Host,
-    ) -> Result<Daemon> {
+    pub(crate) fn agent(&self, files: &Files, token: &str, node: &str, host: &Host) -> Result<Daemon> {
         let mut command = self.command(AGENT_FLAGS);
         // Last, so that nothing can turn the agent on the real machine.
         command
             .env("PATH", host.bin_dir())
-            .args([
-                "--node-name",
-                node,
-                "--host-mount-ns",
-                "none",
-                "--host-root",
-            ])
+            .args(["--node-name", node, "--host-mount-ns", "none", "--host-root"])
             .arg(host.root());
         self.spawn(command, files, token)
     }
@@ -98,13 +86,7 @@ impl Launcher {
     fn spawn(&self, mut command: Command, files: &Files, token: &str) -> Result<Daemon> {
         self.endpoint.write_kubeconfig(&files.kubeconfig, token)?;
         let probe = Port::reserve()?;
-        command
-            .args([
-                "--health-probe-bind-address",
-                &probe.to_string(),
-                "--kubeconfig",
-            ])
-            .arg(&files.kubeconfig);
+        command.args(["--health-probe-bind-address", &probe.to_string(), "--kubeconfig"]).arg(&files.kubeconfig);
         let process = Process::spawn(command, &files.log)?;
         Ok(Daemon(Arc::new(Running { process, probe })))
     }
@@ -118,10 +100,7 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn new(kubeconfig_dir: &Path, log_dir: &Path, name: &str) -> Self {
-        Self {
-            kubeconfig: kubeconfig_dir.join(format!("{name}.kubeconfig")),
-            log: log_dir.join(format!("{name}.log")),
-        }
+        Self { kubeconfig: kubeconfig_dir.join(format!("{name}.kubeconfig")), log: log_dir.join(format!("{name}.log")) }
     }
 }
 

@@ -10,6 +10,7 @@
 //! testbed.registry().set_tag("stable", &v2).await?;
 //! testbed.machines().add(NodeSpec::new("late").gated()).await?;
 //! testbed.machine("node-1")?.power_off().await?;
+//! println!("{}", testbed.check_promises().await?);
 //! # Ok(())
 //! # }
 //! ```
@@ -19,6 +20,7 @@ mod api_proxy;
 mod control_plane;
 mod coordinator;
 mod daemon;
+pub mod karpenter;
 mod kubelet;
 mod machine;
 mod machines;
@@ -27,6 +29,7 @@ mod names;
 mod net;
 mod node_spec;
 mod process;
+mod recorder;
 mod registry;
 mod sync;
 mod testbed;
@@ -47,9 +50,9 @@ pub use crate::machines::Machines;
 pub use crate::manifests::apply;
 pub use crate::names::{GATE_TAINT, NAMESPACE, NEVER_READY, NEVER_TERMINATES};
 pub use crate::node_spec::{FIRST_IMAGE, NodeSpec};
+pub use crate::recorder::Recorder;
 pub use crate::registry::{
-    Credentials, Image, ImageFault, ImageSpec, Registry, RegistryAuth, RegistryFault,
-    RegistryRequest, RequestKind,
+    Credentials, Image, ImageFault, ImageSpec, Registry, RegistryAuth, RegistryFault, RegistryRequest, RequestKind,
 };
 pub use crate::testbed::{Options, Testbed};
 pub use crate::tools::Tools;

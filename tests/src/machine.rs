@@ -90,11 +90,7 @@ impl Machine {
             }
             Power::Off => {
                 activity.stop_kubelet().await;
-                if activity
-                    .boot_at
-                    .take_if(|at| *at <= Instant::now())
-                    .is_some()
-                {
+                if activity.boot_at.take_if(|at| *at <= Instant::now()).is_some() {
                     self.on_host(Host::boot).await?;
                 }
             }
@@ -102,10 +98,7 @@ impl Machine {
         Ok(())
     }
 
-    async fn on_host<T: Send + 'static>(
-        &self,
-        action: impl FnOnce(&Host) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    async fn on_host<T: Send + 'static>(&self, action: impl FnOnce(&Host) -> Result<T> + Send + 'static) -> Result<T> {
         let host = self.host().clone();
         self.0.runtime.spawn_blocking(move || action(&host)).await?
     }
@@ -123,8 +116,7 @@ impl Machine {
     /// Runs a person's command on the host.
     pub async fn run(&self, argv: &[&str]) -> Result<Output> {
         let argv: Vec<String> = argv.iter().map(|&arg| arg.to_owned()).collect();
-        self.on_host(move |host| host.run(&argv.iter().map(String::as_str).collect::<Vec<_>>()))
-            .await
+        self.on_host(move |host| host.run(&argv.iter().map(String::as_str).collect::<Vec<_>>())).await
     }
 
     /// The agent's process, if it runs.
@@ -155,10 +147,8 @@ impl Machine {
         self.on_host(Host::request_reboot).await?;
         self.follow_power(&mut activity).await?;
         drop(activity);
-        wait::value("the reboot", || async {
-            Ok(self.0.activity.lock().await.boot_at.is_none().then_some(()))
-        })
-        .await?;
+        wait::value("the reboot", || async { Ok(self.0.activity.lock().await.boot_at.is_none().then_some(())) })
+            .await?;
         self.kubelet_started().await
     }
 
@@ -262,8 +252,7 @@ impl Machine {
         let kubelet = &self.0.kubelet;
         wait::until(&format!("the kubelet of {}", self.name()), || {
             let boot = self.kubelet_boot()?;
-            Ok(kubelet.is_status_held()
-                || boot.is_none_or(|boot| kubelet.is_ready_since(&boot.boot_id)))
+            Ok(kubelet.is_status_held() || boot.is_none_or(|boot| kubelet.is_ready_since(&boot.boot_id)))
         })
         .await
     }

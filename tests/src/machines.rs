@@ -70,11 +70,7 @@ impl Machines {
         let turn = self.0.added.fetch_add(1, Ordering::SeqCst);
         let node = spec.node(&format!("zone-{}", turn % self.0.config.zones + 1));
 
-        let install = self
-            .0
-            .config
-            .runtime
-            .spawn(self.clone().install(spec, node));
+        let install = self.0.config.runtime.spawn(self.clone().install(spec, node));
         let installed = install.await.context("the testbed has stopped")?;
         if installed.is_err() {
             lock(&self.0.names).remove(&name);
@@ -89,11 +85,7 @@ impl Machines {
         check_node(&config.client, &node).await?;
 
         let dir = self.unused_dir(&spec.name)?;
-        let image = if spec.image.contains('/') {
-            spec.image
-        } else {
-            format!("{}:{}", config.repository, spec.image)
-        };
+        let image = if spec.image.contains('/') { spec.image } else { format!("{}:{}", config.repository, spec.image) };
         let architecture = spec.host.architecture.clone();
         let (host_dir, program) = (dir.join("host"), config.host_program.clone());
         let install = move || Host::install(&host_dir, &program, &image, spec.host);
@@ -147,10 +139,7 @@ impl Machines {
 
     /// The machine whose Node has this name.
     pub fn get(&self, name: &str) -> Result<Machine> {
-        let found = self
-            .all()
-            .into_iter()
-            .find(|machine| machine.name() == name);
+        let found = self.all().into_iter().find(|machine| machine.name() == name);
         found.with_context(|| format!("there is no machine named {name}"))
     }
 
@@ -170,14 +159,8 @@ impl Machines {
 /// Has the API server judge the name, labels and taints now: a kubelet would
 /// only retry for ever.
 async fn check_node(client: &Client, node: &Node) -> Result<()> {
-    let dry_run = PostParams {
-        dry_run: true,
-        ..PostParams::default()
-    };
-    match Api::<Node>::all(client.clone())
-        .create(&dry_run, node)
-        .await
-    {
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    match Api::<Node>::all(client.clone()).create(&dry_run, node).await {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         Err(kube::Error::Api(status)) => Err(anyhow::Error::msg(status.message)),

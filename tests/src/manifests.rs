@@ -58,8 +58,6 @@ async fn apply_object(client: &Client, object: &DynamicObject) -> Result<()> {
     };
     let params = PatchParams::apply("testbed").force().validation_strict();
     let patch = Patch::Apply(object);
-    api.patch(&name, &params, &patch)
-        .await
-        .with_context(context)?;
+    api.patch(&name, &params, &patch).await.with_context(context)?;
     Ok(())
 }

@@ -33,9 +33,7 @@ pub(crate) struct Port {
 
 impl Port {
     pub(crate) fn reserve() -> Result<Self> {
-        (0..200)
-            .find_map(|_| Self::claim(rand::random_range(PORTS)).ok())
-            .context("found no free port on 127.0.0.1")
+        (0..200).find_map(|_| Self::claim(rand::random_range(PORTS)).ok()).context("found no free port on 127.0.0.1")
     }
 
     fn claim(port: u16) -> std::io::Result<Self> {

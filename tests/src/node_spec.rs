@@ -47,9 +47,7 @@ impl NodeSpec {
 
     /// `node-1` to `node-<count>`.
     pub fn workers(count: usize) -> Vec<Self> {
-        (1..=count)
-            .map(|i| Self::new(&format!("node-{i}")))
-            .collect()
+        (1..=count).map(|i| Self::new(&format!("node-{i}"))).collect()
     }
 
     /// Installs it from a tag in the testbed's registry, or from a whole reference.
@@ -65,11 +63,7 @@ impl NodeSpec {
 
     /// Adds a `NoSchedule` startup taint.
     pub fn taint(mut self, key: &str) -> Self {
-        self.taints.push(Taint {
-            key: key.to_owned(),
-            effect: "NoSchedule".to_owned(),
-            ..Taint::default()
-        });
+        self.taints.push(Taint { key: key.to_owned(), effect: "NoSchedule".to_owned(), ..Taint::default() });
         self
     }
 

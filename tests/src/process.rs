@@ -42,11 +42,7 @@ impl Process {
             .append(true)
             .open(log)
             .with_context(|| format!("opening {}", log.display()))?;
-        command
-            .stdin(Stdio::null())
-            .stdout(output.try_clone()?)
-            .stderr(output)
-            .process_group(0);
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
         die_with_parent(&mut command);
 
         // The death signal is sent when the spawning *thread* ends, so each
@@ -62,20 +58,9 @@ impl Process {
             }
             Err(error) => drop(started.send(Err(error))),
         })?;
-        let pid = pid
-            .recv()?
-            .with_context(|| format!("starting {}", program.display()))?;
-        let name = program
-            .file_name()
-            .unwrap_or_default()
-            .display()
-            .to_string();
-        Ok(Self {
-            name,
-            pid,
-            log: log.to_owned(),
-            exit,
-        })
+        let pid = pid.recv()?.with_context(|| format!("starting {}", program.display()))?;
+        let name = program.file_name().unwrap_or_default().display().to_string();
+        Ok(Self { name, pid, log: log.to_owned(), exit })
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -98,12 +83,7 @@ impl Process {
         let log = std::fs::read(&self.log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let last = log.lines().rfind(|line| !line.trim().is_empty());
-        bail!(
-            "{} ended ({status}); {} ends with: {}",
-            self.name,
-            self.log.display(),
-            last.unwrap_or("nothing")
-        )
+        bail!("{} ended ({status}); {} ends with: {}", self.name, self.log.display(), last.unwrap_or("nothing"))
     }
 
     /// Does nothing if the process has ended.
@@ -118,11 +98,7 @@ impl Process {
     pub(crate) fn kill(&self) {
         self.signal(Signal::SIGKILL);
         let status = lock(&self.exit.status);
-        drop(
-            self.exit
-                .reaped
-                .wait_while(status, |status| status.is_none()),
-        );
+        drop(self.exit.reaped.wait_while(status, |status| status.is_none()));
     }
 }
 
@@ -149,11 +125,7 @@ fn die_with_parent(command: &mut Command) {
     let arm = move || {
         set_pdeathsig(Signal::SIGKILL)?;
         // The parent may have died before the signal was armed.
-        if getppid() == parent {
-            Ok(())
-        } else {
-            Err(io::Error::from(Errno::ESRCH))
-        }
+        if getppid() == parent { Ok(()) } else { Err(io::Error::from(Errno::ESRCH)) }
     };
     // SAFETY: `arm` makes two system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(arm) };

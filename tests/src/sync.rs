@@ -24,10 +24,7 @@ impl Background {
     /// What the tasks log goes to the file `log`.
     pub(crate) fn start(log: &Path) -> Result<Self> {
         let file = File::create(log).with_context(|| format!("creating {}", log.display()))?;
-        let subscriber = tracing_subscriber::fmt()
-            .with_ansi(false)
-            .with_writer(Mutex::new(file))
-            .finish();
+        let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(Mutex::new(file)).finish();
         let dispatch = tracing::Dispatch::new(subscriber);
         let runtime = Builder::new_multi_thread()
             .worker_threads(2)
@@ -35,10 +32,7 @@ impl Background {
             // The subscriber is to last as long as the thread.
             .on_thread_start(move || std::mem::forget(tracing::dispatcher::set_default(&dispatch)))
             .build()?;
-        Ok(Self {
-            handle: runtime.handle().clone(),
-            runtime: Some(runtime),
-        })
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
     pub(crate) fn handle(&self) -> &Handle {

@@ -1,21 +1,24 @@
 //! A whole cluster with the product installed, started and stopped as one.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, Client};
+use promises::{History, Report};
 
 use crate::access::service_account_token;
 use crate::api_proxy::ApiProxy;
 use crate::control_plane::{ControlPlane, KUBELET};
 use crate::coordinator::Coordinator;
 use crate::daemon::{AGENT, COORDINATOR, Daemon, Launcher};
+use crate::karpenter::{self, Karpenter};
 use crate::machine::Machine;
 use crate::machines::{self, Machines};
 use crate::node_spec::{FIRST_IMAGE, NodeSpec};
+use crate::recorder::Recorder;
 use crate::registry::{ImageSpec, Registry};
 use crate::sync::Background;
 use crate::tools::own_program;
@@ -52,6 +55,10 @@ pub struct Options {
     pub coordinator_args: Vec<String>,
     /// Puts an [`ApiProxy`] in front of the coordinator.
     pub proxy_coordinator: bool,
+    /// Installs Karpenter's CRDs and starts its stand-in. The first nodes are never its own.
+    pub karpenter: bool,
+    /// YAML to install in place of [`karpenter::CRDS`].
+    pub karpenter_crds: Option<String>,
 }
 
 impl Default for Options {
@@ -76,6 +83,8 @@ impl Options {
             coordinator_in_cluster: false,
             coordinator_args: Vec::new(),
             proxy_coordinator: false,
+            karpenter: false,
+            karpenter_crds: None,
         }
     }
 }
@@ -86,6 +95,8 @@ pub struct Testbed {
     background: Background,
     machines: Machines,
     coordinator: Arc<Coordinator>,
+    karpenter: OnceLock<Karpenter>,
+    recorder: Recorder,
     // These are dropped in this order, the reverse of their start.
     registry: Registry,
     control_plane: ControlPlane,
@@ -96,6 +107,10 @@ impl Testbed {
     /// Returns once all nodes are Ready, their agents run and the pool CRD is served.
     pub async fn start(options: Options) -> Result<Self> {
         let testbed = Self::start_empty(&options).await?;
+        if options.karpenter {
+            let crds = options.karpenter_crds.as_deref().unwrap_or(karpenter::CRDS);
+            testbed.start_karpenter(crds).await?;
+        }
         for image in &options.images {
             testbed.registry.push(image).await?;
         }
@@ -104,11 +119,8 @@ impl Testbed {
         } else {
             None
         };
-        let machines: Vec<Machine> = stream::iter(options.nodes)
-            .map(|spec| testbed.machines.add(spec))
-            .buffered(INSTALLS)
-            .try_collect()
-            .await?;
+        let machines: Vec<Machine> =
+            stream::iter(options.nodes).map(|spec| testbed.machines.add(spec)).buffered(INSTALLS).try_collect().await?;
 
         testbed.controllers_started().await?;
         for machine in machines {
@@ -145,6 +157,8 @@ impl Testbed {
         let token = service_account_token(&client, COORDINATOR, None).await?;
 
         let endpoint = control_plane.endpoint()?;
+        let (inside, audit_log) = (control_plane.client_on(runtime)?, control_plane.audit_log());
+        let recorder = runtime.spawn(async move { Recorder::start(inside, &audit_log).await }).await??;
         let start_proxy = || ApiProxy::start(runtime, &endpoint);
         let proxy = options.proxy_coordinator.then(start_proxy).transpose()?;
         let coordinator = Launcher {
@@ -163,11 +177,7 @@ impl Testbed {
             host_program,
             repository: registry.repository(),
             zones: options.zones,
-            agent: Launcher {
-                program: agent_program,
-                endpoint,
-                args: options.agent_args.clone(),
-            },
+            agent: Launcher { program: agent_program, endpoint, args: options.agent_args.clone() },
             proxy_agents: options.proxy_agents,
             coordinator: coordinator.clone(),
         });
@@ -176,6 +186,8 @@ impl Testbed {
             coordinator: Coordinator::new(runtime, coordinator, token, dir, proxy),
             background,
             machines,
+            karpenter: OnceLock::new(),
+            recorder,
             registry,
             control_plane,
             workdir,
@@ -197,10 +209,7 @@ impl Testbed {
         wait::value("the coordinator to install its CRD", || async {
             coordinator.map(Daemon::check).transpose()?;
             let groups = self.client.list_api_groups_aggregated().await?.items;
-            let mut resources = groups
-                .iter()
-                .flat_map(|group| &group.versions)
-                .flat_map(|version| &version.resources);
+            let mut resources = groups.iter().flat_map(|group| &group.versions).flat_map(|version| &version.resources);
             let served = resources.any(|kind| kind.resource.as_deref() == Some("bootcnodepools"));
             Ok(served.then_some(()))
         })
@@ -227,10 +236,7 @@ impl Testbed {
         let mut command = self.control_plane.tools().command("kubectl");
         command
             .env("KUBECONFIG", self.control_plane.kubeconfig())
-            .env(
-                "KUBECACHEDIR",
-                self.dir().join("control-plane/kubectl-cache"),
-            );
+            .env("KUBECACHEDIR", self.dir().join("control-plane/kubectl-cache"));
         let mut command = tokio::process::Command::from(command);
         command.kill_on_drop(true);
         command
@@ -257,6 +263,49 @@ impl Testbed {
     /// one in the cluster see [`Machine::coordinator`].
     pub fn coordinator(&self) -> &Coordinator {
         &self.coordinator
+    }
+
+    /// The stand-in for Karpenter, if it was started.
+    pub fn karpenter(&self) -> Result<&Karpenter> {
+        self.karpenter.get().context("this testbed was started without Karpenter (`up --karpenter`)")
+    }
+
+    /// Installs the CRDs in the YAML `crds` and starts the stand-in, in a
+    /// cluster that has had no Karpenter so far.
+    pub async fn start_karpenter(&self, crds: &str) -> Result<&Karpenter> {
+        ensure!(self.karpenter.get().is_none(), "Karpenter runs already");
+        let runtime = self.background.handle();
+        let client = self.control_plane.client_on(runtime)?;
+        let (machines, crds) = (self.machines.clone(), crds.to_owned());
+        let start = async move { Karpenter::start(client, machines, &crds).await };
+        let karpenter = runtime.spawn(start).await??;
+        Ok(self.karpenter.get_or_init(|| karpenter))
+    }
+
+    /// All that has happened so far, in the API and on every host there has been.
+    pub async fn history(&self) -> Result<History> {
+        let machines = self.machines.including_destroyed();
+        let hosts = machines.iter().map(|machine| (machine.name().to_owned(), machine.host().clone()));
+        self.recorder.history(&hosts.collect::<Vec<_>>()).await
+    }
+
+    /// Saves the history as `history.json`, and gives what the checker finds in it.
+    pub async fn report(&self) -> Result<Report> {
+        let history = self.history().await?;
+        let path = self.dir().join("history.json");
+        let saved = tokio::fs::write(&path, serde_json::to_vec(&history)?).await;
+        saved.with_context(|| format!("writing {}", path.display()))?;
+        Ok(promises::check(&history))
+    }
+
+    /// Like [`report`](Self::report), but a breach is an error and keeps the directory.
+    pub async fn check_promises(&self) -> Result<Report> {
+        let report = self.report().await?;
+        if !report.holds() {
+            self.workdir.keep();
+            bail!("a promise was broken\n{report}");
+        }
+        Ok(report)
     }
 
     /// Starts one more proxy in front of the API server, for

@@ -11,12 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::names::sha256;
 use crate::process::Process;
 
-const PINS: [&str; 4] = [
-    "kubernetes-server=1.34.3",
-    "kubernetes-client=1.34.3",
-    "etcd=3.4.16",
-    "crane=0.21.6",
-];
+const PINS: [&str; 4] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16", "crane=0.21.6"];
 const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const POLL: Duration = Duration::from_millis(200);
 
@@ -107,16 +102,10 @@ async fn create_environment(prefix: &Path) -> Result<()> {
 
 fn conda_client() -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let on_path = CONDA_CLIENTS
-        .iter()
-        .flat_map(|name| env::split_paths(&path).map(move |dir| dir.join(name)));
+    let on_path = CONDA_CLIENTS.iter().flat_map(|name| env::split_paths(&path).map(move |dir| dir.join(name)));
     // Set up as shell functions, the clients are named only by these variables.
-    let named = ["MAMBA_EXE", "CONDA_EXE"]
-        .into_iter()
-        .filter_map(env::var_os);
-    on_path
-        .chain(named.map(PathBuf::from))
-        .find(|client| client.is_file())
+    let named = ["MAMBA_EXE", "CONDA_EXE"].into_iter().filter_map(env::var_os);
+    on_path.chain(named.map(PathBuf::from)).find(|client| client.is_file())
 }
 
 /// Finds one of this workspace's programs in `dir`, or else beside the running
@@ -134,10 +123,6 @@ pub(crate) fn own_program(dir: Option<&Path>, name: &str) -> Result<PathBuf> {
         }
     };
     let program = dir.join(name);
-    ensure!(
-        program.is_file(),
-        "{name} is not in {}: build it with `cargo build --workspace`",
-        dir.display()
-    );
+    ensure!(program.is_file(), "{name} is not in {}: build it with `cargo build --workspace`", dir.display());
     Ok(program)
 }

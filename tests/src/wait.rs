@@ -29,8 +29,5 @@ where
 
 /// Polls until `check` holds. An error from `check` ends the wait.
 pub(crate) async fn until(what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<()> {
-    value(what, || {
-        std::future::ready(check().map(|holds| holds.then_some(())))
-    })
-    .await
+    value(what, || std::future::ready(check().map(|holds| holds.then_some(())))).await
 }

@@ -3,26 +3,21 @@
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 const LOCK: &str = "testbed.lock";
 /// What a run leaves, and the next run in the same directory removes.
-const ENTRIES: [&str; 7] = [
-    "ready",
-    "control.sock",
-    "kubeconfig",
-    "audit.log",
-    "control-plane",
-    "logs",
-    "nodes",
-];
+const ENTRIES: [&str; 8] =
+    ["ready", "control.sock", "kubeconfig", "audit.log", "history.json", "control-plane", "logs", "nodes"];
 
 pub(crate) struct Workdir {
     path: PathBuf,
     _lock: File,
     temporary: Option<TempDir>,
+    wanted: AtomicBool,
 }
 
 impl Workdir {
@@ -36,11 +31,12 @@ impl Workdir {
             }
         };
         let lock = take_over(&path).with_context(|| format!("cannot use {}", path.display()))?;
-        Ok(Self {
-            path,
-            _lock: lock,
-            temporary,
-        })
+        Ok(Self { path, _lock: lock, temporary, wanted: AtomicBool::default() })
+    }
+
+    /// Keeps even a temporary directory, as a panic does.
+    pub(crate) fn keep(&self) {
+        self.wanted.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -63,11 +59,7 @@ fn take_over(dir: &Path) -> Result<File> {
     }
     for entry in ENTRIES {
         let path = dir.join(entry);
-        let removed = if path.is_dir() {
-            fs::remove_dir_all(path)
-        } else {
-            fs::remove_file(path)
-        };
+        let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
         match removed {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 return Err(error).with_context(|| format!("removing the old `{entry}`"));
@@ -82,7 +74,7 @@ fn take_over(dir: &Path) -> Result<File> {
 impl Drop for Workdir {
     fn drop(&mut self) {
         if let Some(temporary) = &mut self.temporary
-            && std::thread::panicking()
+            && (std::thread::panicking() || *self.wanted.get_mut())
         {
             temporary.disable_cleanup(true);
             eprintln!("The testbed's logs are kept in {}", self.path.display());

@@ -10,18 +10,12 @@ use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Watch
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use testbed::{
-    ControlPlane, Credentials, GATE_TAINT, ImageSpec, NEVER_TERMINATES, NodeSpec, Options,
-    RegistryAuth, RegistryFault, RequestKind, StatusCode, Testbed, service_account_token,
+    ControlPlane, Credentials, GATE_TAINT, ImageSpec, NEVER_TERMINATES, NodeSpec, Options, RegistryAuth, RegistryFault,
+    RequestKind, StatusCode, Testbed, service_account_token,
 };
 
 async fn one_node(node: NodeSpec) -> Result<Testbed> {
-    Testbed::start(Options {
-        nodes: vec![node],
-        agents: false,
-        coordinator: false,
-        ..Options::default()
-    })
-    .await
+    Testbed::start(Options { nodes: vec![node], agents: false, coordinator: false, ..Options::default() }).await
 }
 
 async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
@@ -82,12 +76,8 @@ async fn pods_run_count_towards_budgets_and_end() -> Result<()> {
     .await?;
 
     let release = Patch::Merge(json!({"metadata": {"annotations": {NEVER_TERMINATES: null}}}));
-    pods.patch(&first, &PatchParams::default(), &release)
-        .await?;
-    eventually("it is gone", async || {
-        Ok(pods.get_opt(&first).await?.is_none())
-    })
-    .await
+    pods.patch(&first, &PatchParams::default(), &release).await?;
+    eventually("it is gone", async || Ok(pods.get_opt(&first).await?.is_none())).await
 }
 
 #[tokio::test]
@@ -117,12 +107,7 @@ async fn a_node_follows_its_machine() -> Result<()> {
 
     testbed.machines().destroy(&name).await?;
     assert!(machine.power_on().await.is_err());
-    testbed
-        .machines()
-        .add(NodeSpec::new(&name))
-        .await?
-        .ready()
-        .await
+    testbed.machines().add(NodeSpec::new(&name)).await?.ready().await
 }
 
 #[tokio::test]
@@ -133,28 +118,17 @@ async fn the_registry_authenticates_fails_and_counts() -> Result<()> {
     let v2 = registry.push(&v2).await?;
     registry.set_tag("stable", &v2).await?;
     assert_eq!(registry.resolve("stable").await?, Some(v2.digest.clone()));
-    let pulls = async |image: &str| -> Result<bool> {
-        Ok(machine
-            .run(&["bootc", "switch", image])
-            .await?
-            .status
-            .success())
-    };
+    let pulls =
+        async |image: &str| -> Result<bool> { Ok(machine.run(&["bootc", "switch", image]).await?.status.success()) };
 
     let auth_dir = machine.host().root().join("run/ostree");
     std::fs::create_dir_all(&auth_dir)?;
-    for (name, auth) in [
-        ("basic", RegistryAuth::Basic as fn(_) -> _),
-        ("token", RegistryAuth::Token),
-    ] {
+    for (name, auth) in [("basic", RegistryAuth::Basic as fn(_) -> _), ("token", RegistryAuth::Token)] {
         let image = registry.push(&ImageSpec::new(name)).await?.reference();
         let credentials = Credentials::new("user", name);
         registry.set_auth(auth(credentials.clone()));
         assert!(!pulls(&image).await?, "{name}");
-        std::fs::write(
-            auth_dir.join("auth.json"),
-            credentials.auth_json(registry.address()),
-        )?;
+        std::fs::write(auth_dir.join("auth.json"), credentials.auth_json(registry.address()))?;
         assert!(pulls(&image).await?, "{name}");
     }
 
@@ -166,20 +140,12 @@ async fn the_registry_authenticates_fails_and_counts() -> Result<()> {
     let blobs = registry.count(RequestKind::Blob);
     registry.fail_only(RequestKind::Blob, RegistryFault::Hang);
     let heal = async {
-        eventually("the pull hangs", async || {
-            Ok(registry.count(RequestKind::Blob) > blobs)
-        })
-        .await?;
+        eventually("the pull hangs", async || Ok(registry.count(RequestKind::Blob) > blobs)).await?;
         registry.heal();
         Ok(())
     };
     assert!(tokio::try_join!(pulls(&stable), heal)?.0);
-    assert!(
-        machine
-            .host()
-            .status_json()?
-            .contains(&v2.platforms["amd64"])
-    );
+    assert!(machine.host().status_json()?.contains(&v2.platforms["amd64"]));
     Ok(())
 }
 
@@ -194,14 +160,9 @@ async fn the_api_proxy_keeps_the_identity_and_fails_on_demand() -> Result<()> {
     assert_eq!(refusal(delete), Some(403));
 
     let version = nodes.get("node-1").await?.resource_version().unwrap();
-    let mut events = nodes
-        .watch(&WatchParams::default(), &version)
-        .await?
-        .boxed();
+    let mut events = nodes.watch(&WatchParams::default(), &version).await?.boxed();
     let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
-    nodes
-        .patch("node-1", &PatchParams::default(), &cordon)
-        .await?;
+    nodes.patch("node-1", &PatchParams::default(), &cordon).await?;
     assert!(events.try_next().await?.is_some());
     proxy.cut_watches();
     tokio::time::timeout(Duration::from_secs(60), events.count()).await?;
@@ -211,20 +172,11 @@ async fn the_api_proxy_keeps_the_identity_and_fails_on_demand() -> Result<()> {
     pods.list(&ListParams::default()).await?;
     proxy.heal();
     nodes.get("node-1").await?;
-    assert_eq!(
-        proxy
-            .requests()
-            .iter()
-            .filter(|request| request.refused)
-            .count(),
-        1
-    );
+    assert_eq!(proxy.requests().iter().filter(|request| request.refused).count(), 1);
 
     eventually("the audit log has the write with its result", async || {
         let log = std::fs::read_to_string(testbed.control_plane().audit_log())?;
-        let mut events = log
-            .lines()
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let mut events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         Ok(events.any(|event| event["responseObject"]["spec"]["unschedulable"] == true))
     })
     .await
@@ -235,11 +187,7 @@ async fn an_api_server_comes_back_on_its_port_with_its_data() -> Result<()> {
     let dir = tempfile::tempdir()?;
     let control_plane = ControlPlane::start(dir.path()).await?;
     let client = control_plane.client()?;
-    testbed::apply(
-        &client,
-        "{apiVersion: v1, kind: Node, metadata: {name: kept}}",
-    )
-    .await?;
+    testbed::apply(&client, "{apiVersion: v1, kind: Node, metadata: {name: kept}}").await?;
     let nodes = Api::<Node>::all(client);
 
     control_plane.stop_api_server();

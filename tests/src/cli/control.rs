@@ -38,9 +38,7 @@ pub async fn answer(mut connection: UnixStream, testbed: &Testbed) {
     let outcome = async {
         let mut request = Vec::new();
         connection.read_to_end(&mut request).await?;
-        serde_json::from_slice::<Request>(&request)?
-            .carry_out(testbed)
-            .await
+        serde_json::from_slice::<Request>(&request)?.carry_out(testbed).await
     };
     let reply: Reply = outcome.await.map_err(|error| format!("{error:#}"));
     let reply = serde_json::json!(reply).to_string();
@@ -56,7 +54,6 @@ pub fn send(dir: &Path, request: &Request) -> Result<Option<String>> {
     })?;
     connection.write_all(&serde_json::to_vec(request)?)?;
     connection.shutdown(Shutdown::Write)?;
-    let reply: Reply =
-        serde_json::from_reader(connection).context("the testbed stopped before it answered")?;
+    let reply: Reply = serde_json::from_reader(connection).context("the testbed stopped before it answered")?;
     reply.map_err(anyhow::Error::msg)
 }

@@ -24,6 +24,8 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a cluster until SIGTERM; writes DIR/kubeconfig and DIR/audit.log, then DIR/ready
+    ///
+    /// When it stops it writes DIR/history.json, and prints what the promise checker found in it.
     Up(InDir<Up>),
     /// Push an image if it is new, and print repository@digest
     Image(InDir<request::Image>),

@@ -1,8 +1,9 @@
 //! The commands that a running testbed carries out.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
+use testbed::karpenter::ClaimSpec;
 use testbed::{ImageFault, ImageSpec, NodeSpec, Testbed};
 
 #[derive(Serialize, Deserialize)]
@@ -78,17 +79,20 @@ pub struct Join {
 impl Join {
     async fn add_node(self, testbed: &Testbed) -> Result<()> {
         let image = &self.image;
-        testbed.registry().resolve(image).await?.with_context(|| {
-            format!("there is no image named {image}; push it with `testbed image`")
-        })?;
-        let mut spec = NodeSpec::new(&self.node).image(image);
-        if self.gated {
-            spec = spec.gated();
-        }
+        testbed
+            .registry()
+            .resolve(image)
+            .await?
+            .with_context(|| format!("there is no image named {image}; push it with `testbed image`"))?;
+        let node = NodeSpec::new(&self.node).image(image);
         if self.karpenter {
-            bail!("--karpenter is not supported yet");
+            let claim = ClaimSpec::new(node);
+            let claim = if self.gated { claim.gated() } else { claim };
+            testbed.karpenter()?.join(claim).await.map(drop)
+        } else {
+            let node = if self.gated { node.gated() } else { node };
+            testbed.machines().add(node).await.map(drop)
         }
-        testbed.machines().add(spec).await.map(drop)
     }
 }
 

@@ -1,17 +1,22 @@
 //! `testbed up`: runs a testbed in the foreground and serves the other commands.
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use testbed::karpenter::Repair;
 use testbed::{Options, Testbed};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::control;
+
+/// Long enough for a node that has just joined to be given pods.
+const DISRUPT_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Up {
@@ -21,9 +26,12 @@ pub struct Up {
     /// How many zones the nodes are spread over
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     zones: u16,
-    /// Install the NodeClaim CRD, for `join --karpenter`
+    /// Run a stand-in for Karpenter, for `join --karpenter`
     #[arg(long)]
     karpenter: bool,
+    /// Let the stand-in remove its nodes once they have been empty or not Ready for 10 s
+    #[arg(long, requires = "karpenter")]
+    disrupt: bool,
 }
 
 impl Up {
@@ -31,24 +39,48 @@ impl Up {
     pub async fn run(self, dir: PathBuf) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut stop = async || {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
         // A signal drops the testbed, which stops it, however far it has started.
+        let testbed = tokio::select! {
+            testbed = self.start(dir) => testbed?,
+            () = stop() => return Ok(()),
+        };
         tokio::select! {
-            outcome = self.serve(dir) => outcome,
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
+            outcome = Self::serve(&testbed) => outcome?,
+            () = stop() => {}
+        }
+        // A second signal does not wait for the report.
+        tokio::select! {
+            report = testbed.report() => Ok(write!(std::io::stdout(), "{}", report?)?),
+            () = stop() => Ok(()),
         }
     }
 
-    async fn serve(self, dir: PathBuf) -> Result<()> {
-        if self.karpenter {
-            bail!("--karpenter is not supported yet");
-        }
+    async fn start(self, dir: PathBuf) -> Result<Testbed> {
         let testbed = Testbed::start(Options {
             dir: Some(dir),
             zones: self.zones.into(),
+            karpenter: self.karpenter,
             ..Options::with_nodes(self.nodes.into())
         })
         .await?;
+        if self.disrupt {
+            testbed.karpenter()?.configure(|settings| {
+                settings.consolidate = true;
+                settings.consolidate_after = DISRUPT_AFTER;
+                settings.repair = Repair::Replace;
+                settings.repair_toleration = DISRUPT_AFTER;
+            });
+        }
+        Ok(testbed)
+    }
+
+    async fn serve(testbed: &Testbed) -> Result<()> {
         let listener = control::listen(testbed.dir())?;
         let _ready = ReadyFile::create(testbed.dir().join("ready"))?;
         let kubeconfig = testbed.control_plane().kubeconfig();
@@ -61,7 +93,7 @@ impl Up {
         loop {
             tokio::select! {
                 connection = listener.accept() => {
-                    commands.push(control::answer(connection?.0, &testbed));
+                    commands.push(control::answer(connection?.0, testbed));
                 }
                 Some(()) = commands.next() => {}
                 _ = health.tick() => testbed.control_plane().check()?,

@@ -84,9 +84,7 @@ impl Cache {
 }
 
 /// A kind whose objects belong to one node.
-trait OnNode:
-    Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static
-{
+trait OnNode: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static {
     fn node(&self) -> Option<String>;
     fn among(view: &mut View) -> &mut BTreeMap<String, Arc<Self>>;
 }

@@ -158,8 +158,7 @@ impl Kubelet {
 
     /// The process of `program`, if one runs.
     pub(crate) fn daemon(&self, program: Program) -> Option<Daemon> {
-        self.last_daemon(program)
-            .filter(|daemon| daemon.exit_status().is_none())
+        self.last_daemon(program).filter(|daemon| daemon.exit_status().is_none())
     }
 
     pub(crate) fn is_registered(&self) -> bool {
@@ -170,17 +169,12 @@ impl Kubelet {
     pub(crate) fn is_ready_since(&self, boot_id: &str) -> bool {
         let posted = self.posted.load(Ordering::SeqCst);
         let view = self.view();
-        posted
-            && view
-                .node()
-                .is_some_and(|node| node::is_ready_since(node, boot_id))
+        posted && view.node().is_some_and(|node| node::is_ready_since(node, boot_id))
     }
 
     pub(crate) fn is_agent_pod_ready(&self) -> bool {
         let is_agent = |pod| Program::of(pod) == Some(Program::Agent);
         let view = self.view();
-        view.pods
-            .values()
-            .any(|pod| is_agent(pod) && pods::is_ready(pod))
+        view.pods.values().any(|pod| is_agent(pod) && pods::is_ready(pod))
     }
 }

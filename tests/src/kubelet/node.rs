@@ -20,10 +20,7 @@ const CONDITIONS: [(&str, &str, &str); 4] = [
 ];
 
 /// The controller manager lifts these once it has seen that a node is Ready.
-const OUTAGE_TAINTS: [&str; 2] = [
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-];
+const OUTAGE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 impl Kubelet {
     fn nodes(&self) -> Api<Node> {
@@ -49,9 +46,7 @@ impl Kubelet {
             "status": self.status(node, boot_id),
         }));
         let params = PatchParams::default();
-        self.nodes()
-            .patch_status(&self.config.name, &params, &patch)
-            .await?;
+        self.nodes().patch_status(&self.config.name, &params, &patch).await?;
         Ok(())
     }
 
@@ -118,14 +113,8 @@ pub(super) fn is_ready(node: &Node) -> bool {
 }
 
 pub(super) fn is_ready_since(node: &Node, boot_id: &str) -> bool {
-    let info = node
-        .status
-        .as_ref()
-        .and_then(|status| status.node_info.as_ref());
-    let mut taints = node
-        .spec
-        .iter()
-        .flat_map(|spec| spec.taints.iter().flatten());
+    let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     is_ready(node)
         && info.is_some_and(|info| info.boot_id == boot_id)
         && !taints.any(|taint| OUTAGE_TAINTS.contains(&taint.key.as_str()))

@@ -30,9 +30,7 @@ impl Program {
     pub(super) fn of(pod: &Pod) -> Option<Self> {
         let name = pod.labels().get("app.kubernetes.io/name")?;
         let ours = pod.metadata.namespace.as_deref() == Some(NAMESPACE);
-        [Self::Agent, Self::Coordinator]
-            .into_iter()
-            .find(|program| ours && program.name() == name)
+        [Self::Agent, Self::Coordinator].into_iter().find(|program| ours && program.name() == name)
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -108,21 +106,13 @@ impl Pods {
             }
         } else if !finished && (phase != "Running" || ready != is_ready(pod)) {
             let patch = Patch::Strategic(running(pod, ready));
-            api(kubelet, pod)
-                .patch_status(&pod.name_any(), &PatchParams::default(), &patch)
-                .await?;
+            api(kubelet, pod).patch_status(&pod.name_any(), &PatchParams::default(), &patch).await?;
         }
         Ok(())
     }
 
     /// Starts or stops a pod's process, and says whether it runs.
-    async fn sync_process(
-        &mut self,
-        kubelet: &Kubelet,
-        pod: &Pod,
-        program: Program,
-        wanted: bool,
-    ) -> Result<bool> {
+    async fn sync_process(&mut self, kubelet: &Kubelet, pod: &Pod, program: Program, wanted: bool) -> Result<bool> {
         let uid = pod.uid().unwrap_or_default();
         if let Some(container) = self.0.get_mut(&uid) {
             if container.runs() {
@@ -142,17 +132,11 @@ impl Pods {
         let token = service_account_token(&config.client, program.name(), Some(pod)).await?;
         let files = kubelet.files(program);
         let daemon = match program {
-            Program::Agent => config
-                .agent
-                .agent(&files, &token, &config.name, &config.host)?,
+            Program::Agent => config.agent.agent(&files, &token, &config.name, &config.host)?,
             Program::Coordinator => config.coordinator.coordinator(&files, &token)?,
         };
         lock(&kubelet.daemons).insert(program, daemon.clone());
-        let container = Container {
-            daemon,
-            started: Instant::now(),
-            asked_to_stop: None,
-        };
+        let container = Container { daemon, started: Instant::now(), asked_to_stop: None };
         self.0.insert(uid, container);
         Ok(true)
     }
@@ -164,44 +148,30 @@ fn api(kubelet: &Kubelet, pod: &Pod) -> Api<Pod> {
 }
 
 async fn remove(kubelet: &Kubelet, pod: &Pod) -> Result<()> {
-    let this_pod = Preconditions {
-        uid: pod.uid(),
-        resource_version: None,
-    };
-    let params = DeleteParams::default()
-        .grace_period(0)
-        .preconditions(this_pod);
+    let this_pod = Preconditions { uid: pod.uid(), resource_version: None };
+    let params = DeleteParams::default().grace_period(0).preconditions(this_pod);
     api(kubelet, pod).delete(&pod.name_any(), &params).await?;
     Ok(())
 }
 
 fn phase(pod: &Pod) -> &str {
-    let phase = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref());
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     phase.unwrap_or_default()
 }
 
 pub(super) fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 /// The patch that marks `pod` as running.
 fn running(pod: &Pod, ready: bool) -> Value {
     let now = Time(Timestamp::now());
-    let started = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.start_time.as_ref());
+    let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
     let started = started.unwrap_or(&now);
     let status = if ready { "True" } else { "False" };
-    let conditions = ["ContainersReady", "Ready"]
-        .map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": now}));
+    let conditions =
+        ["ContainersReady", "Ready"].map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": now}));
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let containers = containers.map(|container| {
         json!({

@@ -65,8 +65,8 @@ impl Audit {
 
         let answer = &event["responseObject"];
         let metadata = &answer["metadata"];
-        let unblocked = metadata["deletionTimestamp"].is_string()
-            && metadata["finalizers"].as_array().is_none_or(Vec::is_empty);
+        let unblocked =
+            metadata["deletionTimestamp"].is_string() && metadata["finalizers"].as_array().is_none_or(Vec::is_empty);
         if event["verb"] == "delete" || unblocked {
             let uid = answer["details"]["uid"].as_str().unwrap_or(uid(answer));
             self.deletions.insert(uid.to_owned(), (at, by));
@@ -79,11 +79,8 @@ impl Audit {
 
     /// The daemon's request that produced `seen`, if one did.
     pub(super) fn writer(&self, seen: &Seen) -> Option<Request> {
-        let request = if seen.deleted {
-            self.deletions.get(uid(&seen.object))
-        } else {
-            self.writes.get(&seen.revision)
-        };
+        let request =
+            if seen.deleted { self.deletions.get(uid(&seen.object)) } else { self.writes.get(&seen.revision) };
         // This catches the writes that changed nothing and named no version.
         request.copied().filter(|(received, _)| *received <= seen.at)
     }

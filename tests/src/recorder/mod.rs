@@ -49,11 +49,8 @@ impl Recorder {
         let writes = versions.into_iter().map(|seen| {
             let (at, by) = audit.writer(&seen).unwrap_or((seen.at, Actor::Other));
             let (kind, object) = (seen.kind, seen.object);
-            let event = if seen.deleted {
-                Event::Deleted { kind, object, by }
-            } else {
-                Event::Applied { kind, object, by }
-            };
+            let event =
+                if seen.deleted { Event::Deleted { kind, object, by } } else { Event::Applied { kind, object, by } };
             Entry { at, event }
         });
 

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures::TryStreamExt;
+use futures::StreamExt;
 use http::Request;
 use jiff::Timestamp;
 use kube::Client;
@@ -135,9 +135,7 @@ impl Watch {
         };
         wait::until(&what, || {
             let log = lock(&self.log);
-            Ok(log.listed
-                && listing.objects.iter().all(|object| log.has(object))
-                && log.vanished(&listing).is_empty())
+            Ok(log.listed && listing.objects.iter().all(|object| log.has(object)) && log.vanished(&listing).is_empty())
         })
         .await?;
         Ok(Some(listing.revision))
@@ -159,8 +157,8 @@ impl Watch {
         };
         let url = format!("{}watch=true&allowWatchBookmarks=true&resourceVersion={from}", self.source.url);
         let request = Request::get(url).body(Vec::new())?;
-        let mut events = pin!(self.client.request_events::<Value>(request).await?.into_stream());
-        while let Some(event) = events.try_next().await? {
+        let mut events = pin!(self.client.request_events::<Value>(request).await?);
+        while let Some(event) = events.next().await.transpose()? {
             let (object, deleted) = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
                 WatchEvent::Deleted(object) => (object, true),

@@ -60,12 +60,7 @@ impl Image {
 impl ImageSpec {
     /// A good amd64 image. `name` is its tag and its version label.
     pub fn new(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            architectures: Vec::new(),
-            fault: None,
-            kernel: None,
-        }
+        Self { name: name.to_owned(), architectures: Vec::new(), fault: None, kernel: None }
     }
 
     /// Makes it an index with a manifest for each of `architectures`.
@@ -92,10 +87,7 @@ impl ImageSpec {
     }
 
     pub(super) fn build(&self) -> Built {
-        let layer = Blob {
-            media_type: LAYER,
-            bytes: EMPTY_ARCHIVE.to_vec(),
-        };
+        let layer = Blob { media_type: LAYER, bytes: EMPTY_ARCHIVE.to_vec() };
         let mut blobs = vec![layer.clone()];
         let mut platform = |architecture: &str| {
             let config = self.config(architecture, &layer);
@@ -112,18 +104,10 @@ impl ImageSpec {
             let only = platform("amd64");
             (only.1.clone(), vec![only])
         } else {
-            let platforms: Vec<_> = self
-                .architectures
-                .iter()
-                .map(|name| platform(name))
-                .collect();
+            let platforms: Vec<_> = self.architectures.iter().map(|name| platform(name)).collect();
             (index(&platforms), platforms)
         };
-        Built {
-            blobs,
-            platforms,
-            top,
-        }
+        Built { blobs, platforms, top }
     }
 
     fn config(&self, architecture: &str, layer: &Blob) -> Blob {
@@ -171,9 +155,7 @@ impl Built {
         Image {
             repository,
             digest: self.top.digest(),
-            platforms: platforms
-                .map(|(name, blob)| (name, blob.digest()))
-                .collect(),
+            platforms: platforms.map(|(name, blob)| (name, blob.digest())).collect(),
             manifest: self.top,
         }
     }

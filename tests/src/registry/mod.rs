@@ -48,13 +48,7 @@ impl Registry {
         })
         .await?;
         let (proxy, address) = Proxy::start(runtime, port.address())?;
-        Ok(Self {
-            address,
-            proxy,
-            direct: net::http_client(port.address())?,
-            _crane: crane,
-            _crane_port: port,
-        })
+        Ok(Self { address, proxy, direct: net::http_client(port.address())?, _crane: crane, _crane_port: port })
     }
 
     /// The registry's host and port, as an `auth.json` names it.
@@ -136,10 +130,7 @@ impl Registry {
     /// How many of the [`requests`](Self::requests) are of this kind.
     pub fn count(&self, kind: RequestKind) -> usize {
         let requests = lock(&self.proxy.requests);
-        requests
-            .iter()
-            .filter(|request| request.kind == kind)
-            .count()
+        requests.iter().filter(|request| request.kind == kind).count()
     }
 
     async fn put_manifest(&self, reference: &str, manifest: &Blob) -> Result<()> {
@@ -148,9 +139,7 @@ impl Registry {
     }
 
     async fn upload(&self, request: http::request::Builder, blob: &Blob) -> Result<()> {
-        let request = request
-            .header(CONTENT_TYPE, blob.media_type)
-            .body(blob.bytes.clone())?;
+        let request = request.header(CONTENT_TYPE, blob.media_type).body(blob.bytes.clone())?;
         let answer = self.direct.request_text(request).await;
         answer.map(drop).context("pushing to the registry")
     }

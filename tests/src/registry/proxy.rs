@@ -30,10 +30,7 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn new(user: &str, password: &str) -> Self {
-        Self {
-            user: user.to_owned(),
-            password: password.to_owned(),
-        }
+        Self { user: user.to_owned(), password: password.to_owned() }
     }
 
     /// The text of an `auth.json` or a `.dockerconfigjson` for `registry`.
@@ -170,9 +167,7 @@ impl Proxy {
         (presented != format!("Bearer {token}")).then(|| {
             let realm = format!("http://{}/token", header(request, HOST));
             let scope = format!("repository:{}:pull", super::REPOSITORY);
-            challenge(format!(
-                r#"Bearer realm="{realm}",service="testbed",scope="{scope}""#
-            ))
+            challenge(format!(r#"Bearer realm="{realm}",service="testbed",scope="{scope}""#))
         })
     }
 }
@@ -180,12 +175,7 @@ impl Proxy {
 async fn answer(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
     let path = request.uri().path().to_owned();
     let kind = RequestKind::of(&path);
-    lock(&proxy.requests).push(RegistryRequest {
-        at: Timestamp::now(),
-        method: request.method().clone(),
-        path,
-        kind,
-    });
+    lock(&proxy.requests).push(RegistryRequest { at: Timestamp::now(), method: request.method().clone(), path, kind });
     if let Some(response) = proxy.fault(kind).await {
         return response;
     }
@@ -198,9 +188,7 @@ async fn answer(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
 
 fn header(request: &Request, name: HeaderName) -> &str {
     let value = request.headers().get(name);
-    value
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default()
+    value.and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
 fn basic_challenge() -> Response {
@@ -215,10 +203,5 @@ fn challenge(scheme: String) -> Response {
 /// An error in the distribution protocol's format.
 fn failure(status: StatusCode, code: &str) -> Response {
     let body = json!({"errors": [{"code": code, "message": status.canonical_reason()}]});
-    (
-        status,
-        [(CONTENT_TYPE, "application/json")],
-        body.to_string(),
-    )
-        .into_response()
+    (status, [(CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }

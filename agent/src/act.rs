@@ -49,9 +49,9 @@ impl Agent {
     async fn act_on_host(&mut self, action: HostAction) {
         // Otherwise a command that exits 0 and changes nothing would be run in a tight loop.
         let outcome = if self.last_host_action.take().as_ref() == Some(&action) {
-            Err(anyhow::anyhow!("{action:?} succeeded, but had no effect"))
+            Err(anyhow::anyhow!("{action} succeeded, but had no effect"))
         } else {
-            info!(?action, "on the host");
+            info!("{action}");
             self.host.perform(&action).await
         };
         match outcome {

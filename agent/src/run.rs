@@ -87,7 +87,7 @@ impl Agent {
             self.cluster.changed.notified().await;
             return Ok(());
         };
-        self.forget_finished_update(&seen);
+        self.memory.forget_finished_update(&seen.node);
         let plan = self.plan(&seen);
         if takes_node_down(&plan, &seen) && host_age > RECENT {
             *sighting = self.look(Some(sighting)).await;
@@ -175,13 +175,6 @@ impl Agent {
         let at = Instant::now();
         let steady_since = before.filter(|before| before.view == view).map_or(at, |before| before.steady_since);
         Sighting { view, at, changed_at, steady_since }
-    }
-
-    fn forget_finished_update(&mut self, seen: &Snapshot) {
-        let update = seen.node.record().and_then(|record| record.update.as_ref());
-        if update.is_none_or(|update| update.stage == Stage::Protecting) {
-            (self.memory.evictions, self.memory.reboot_asked_at, self.memory.finalize_log) = Default::default();
-        }
     }
 }
 

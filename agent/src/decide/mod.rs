@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bootc_shared::{
     claim::Ownership,
     node::{Node, Ours},
-    record::{Gate, Record, Retry},
+    record::{Gate, Record, Retry, Stage},
     report::{Cause, Phase, Reason, Report},
     slot::{Slot, SlotChange},
     stored::{Stored, Unreadable},
@@ -61,6 +61,15 @@ pub struct Memory {
     pub evictions: Evictions,
     pub reboot_asked_at: Option<Timestamp>,
     pub finalize_log: Option<String>,
+}
+
+impl Memory {
+    pub fn forget_finished_update(&mut self, node: &Node) {
+        let update = node.record().and_then(|record| record.update.as_ref());
+        if update.is_none_or(|update| update.stage == Stage::Protecting) {
+            (self.evictions, self.reboot_asked_at, self.finalize_log) = Default::default();
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -80,6 +80,21 @@ pub enum HostAction {
     Reboot { into: Digest, soft: bool },
 }
 
+impl std::fmt::Display for HostAction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::WriteAuth(_) => write!(f, "updating /{AUTH_FILE}"),
+            Self::Remember(_) => write!(f, "updating /{STAGING_FILE}"),
+            Self::Pull { image, .. } => write!(f, "starting to pull {image}"),
+            Self::ClearPull => write!(f, "clearing {STAGE_UNIT}"),
+            Self::Lock => write!(f, "locking the staged image"),
+            Self::Discard(image) => write!(f, "discarding {image}"),
+            Self::Reboot { soft: true, .. } => write!(f, "asking for a soft reboot"),
+            Self::Reboot { soft: false, .. } => write!(f, "asking for a reboot"),
+        }
+    }
+}
+
 impl Host {
     pub fn new(flags: HostFlags) -> Self {
         Self { flags }

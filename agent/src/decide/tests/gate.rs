@@ -1,0 +1,89 @@
+use bootc_shared::{
+    owned::Field,
+    report::{Phase, Reason},
+    stored::Stored,
+    targets::{Hold, Targets},
+};
+
+use super::rig::{Rig, image};
+
+type Change = fn(&mut Rig);
+
+fn current(rig: &mut Rig) {
+    rig.pool().target = Some(image('a').into());
+}
+
+fn is_tainted(rig: &mut Rig) -> bool {
+    rig.settle().seen.node.ours.tainted
+}
+
+#[test]
+fn when_the_taint_is_lifted() {
+    let cases: [(&str, Change, bool); 10] = [
+        ("current", |_| {}, true),
+        ("stale", |rig| rig.pool().target = Some(image('b').into()), false),
+        ("not Ready", |rig| rig.seen.node.ready = false, false),
+        ("Ready from another boot", |rig| rig.seen.node.boot_id = "earlier".into(), false),
+        ("unregistered", |rig| rig.claim().registered = false, false),
+        ("paused", |rig| rig.pool().hold = Some(Hold::Paused), true),
+        ("halted", |rig| rig.pool().hold = Some(Hold::Halted), false),
+        (
+            "on the last good image",
+            |rig| {
+                let pool = rig.pool();
+                (pool.last_good, pool.hold) = (pool.target.replace(image('b').into()), Some(Hold::Halted));
+            },
+            true,
+        ),
+        (
+            "tainted after its initialization",
+            |rig| (rig.claim().starts_gated, rig.claim().initialized) = (true, true),
+            false,
+        ),
+        ("in no pool", |rig| rig.seen.targets = Stored::Present(Targets::default()), false),
+    ];
+    for (case, change, lifted) in cases {
+        let mut rig = Rig::new().with_claim();
+        rig.seen.node.ours.tainted = true;
+        current(&mut rig);
+        change(&mut rig);
+        assert_eq!(!is_tainted(&mut rig), lifted, "{case}");
+    }
+}
+
+#[test]
+fn a_later_taint_is_lifted_only_if_registration_brought_it() {
+    for (from_claim, in_pool_at_first) in [(false, true), (false, false), (true, true), (true, false)] {
+        let mut rig = Rig::new();
+        current(&mut rig);
+        let targets = rig.seen.targets.clone();
+        if !in_pool_at_first {
+            rig.seen.targets = Stored::Present(Targets::default());
+        }
+        let mut rig = rig.settle().clone().with_claim();
+        (rig.seen.targets, rig.seen.node.ours.tainted, rig.claim().starts_gated) = (targets, true, from_claim);
+        assert_eq!(is_tainted(&mut rig), !from_claim);
+    }
+}
+
+#[test]
+fn a_stale_node_updates_without_a_drain_and_is_then_admitted() {
+    let mut rig = Rig::new();
+    rig.seen.node.ours.tainted = true;
+    let mut rig = rig.rebooting();
+    assert!(!rig.is_on(Field::Cordon) && rig.seen.pods.as_ref().unwrap().len() == 1);
+    assert!(is_tainted(rig.reboot(false)));
+    assert!(!is_tainted(rig.post_ready()));
+}
+
+#[test]
+fn the_timeout_holds_or_admits() {
+    for (admit, says) in [(false, Reason::JoinTimedOut), (true, Reason::StagingFailed)] {
+        let mut rig = Rig::new();
+        (rig.seen.node.ours.tainted, rig.pulls_fail) = (true, true);
+        let policy = &mut rig.pool().policy;
+        (policy.join_timeout_seconds, policy.admit_on_timeout) = (Some(60), admit);
+        assert!(is_tainted(rig.settle().wait(59)));
+        assert_eq!((is_tainted(rig.wait(1)), rig.says()), (!admit, (Phase::Staging, says)));
+    }
+}

@@ -1,0 +1,149 @@
+use std::time::Duration;
+
+use bootc_shared::{
+    claim::{Expiry, Ownership},
+    labels::Selector,
+    node::Volumes,
+    owned::Field,
+    report::{Phase, Reason},
+    slot::Outcome,
+    stored::Stored,
+    targets::Hold,
+    time::after,
+};
+
+use super::rig::{Rig, image};
+use crate::{decide::Memory, pod::Pod};
+
+type Change = fn(&mut Rig);
+
+#[test]
+fn a_drain_stands_down_and_gives_everything_back() {
+    use Reason::*;
+    let cases: [(Change, _); 12] = [
+        (|rig| rig.taint("karpenter.sh/disrupted"), AutoscalerSignal),
+        (|rig| rig.claim().disruption = Some("Drifted".into()), Other("Drifted".into())),
+        (|rig| rig.claim().deleted_at = Some(rig.now), Terminated),
+        (|rig| rig.pool().hold = Some(Hold::Paused), Paused),
+        (|rig| rig.pool().hold = Some(Hold::Halted), RolloutHalted),
+        (|rig| rig.pool().target = Some(image('a').into()), RunsTarget),
+        (|rig| rig.seen.node.skip = true, Skipped),
+        (|rig| rig.seen.targets = Stored::Absent, TargetsUnreadable),
+        (|rig| rig.pod().do_not_disrupt = Some("true".into()), BlockingPod),
+        (|rig| rig.seen.node.ours.fields.set(Field::Cordon, None), Uncordoned),
+        (|rig| rig.seen.node.ours.fields.set(Field::DoNotDisrupt, None), ProtectionRemoved),
+        (|rig| rig.now = after(rig.now, Duration::from_secs(1800)), DrainTimedOut),
+    ];
+    for (change, reason) in cases {
+        let mut rig = Rig::new().with_claim().draining();
+        change(&mut rig);
+        assert_eq!((rig.settle().says().1, rig.outcome()), (reason.clone(), Some(Outcome::Declined)));
+        assert!(rig.is_restored() && rig.reboots_asked() == 0 && rig.record().failures.is_empty(), "{reason}");
+    }
+}
+
+#[test]
+fn a_lost_slot_ends_a_drain_but_not_a_committed_update() {
+    let mut rig = Rig::new().draining();
+    rig.seen.slots.clear();
+    assert!(rig.settle().is_restored());
+
+    let mut rig = Rig::new().rebooting();
+    (rig.seen.slots, rig.memory) = (Vec::new(), Memory::default());
+    assert_eq!(rig.settle().reboots_asked(), 2);
+    assert_eq!(rig.reboot(false).post_ready().settle().says(), (Phase::UpToDate, Reason::RunsTarget));
+}
+
+#[test]
+fn what_defers_a_staged_node() {
+    use Reason::*;
+    fn protect(rig: &mut Rig, value: &str, age: u64) {
+        (rig.pod().do_not_disrupt, rig.pod().started) = (Some(value.into()), Some(rig.now));
+        rig.now = after(rig.now, Duration::from_secs(age));
+    }
+    let cases: [(Change, _); 10] = [
+        (|rig| protect(rig, "10m", 599), BlockingPod),
+        (|rig| protect(rig, "10m", 600), WaitingForSlot),
+        (|rig| protect(rig, "ten minutes", 0), WaitingForSlot),
+        (|rig| rig.pool().policy.blocking_pods = Some(Selector::default()), BlockingPod),
+        (|rig| rig.claim().expiry = Expiry::At(after(rig.now, Duration::from_secs(3000))), ExpiresSoon),
+        (|rig| rig.claim().expiry = Expiry::At(after(rig.now, Duration::from_secs(3001))), WaitingForSlot),
+        (|rig| rig.claim().expiry = Expiry::Malformed("soon".into()), NodeClaimUnknown),
+        (|rig| rig.claim().registered = false, WaitingForRegistration),
+        (|rig| rig.seen.ownership = Ownership::Missing("claim".into()), NodeClaimMissing),
+        (|rig| rig.seen.ownership = Ownership::NoCrd, WaitingForSlot),
+    ];
+    for (change, reason) in cases {
+        let mut rig = Rig::new().with_claim();
+        change(rig.settle());
+        assert_eq!(rig.settle().says(), (Phase::Staged, reason.clone()));
+        assert_eq!(rig.grant().settle().outcome() == Some(Outcome::Declined), reason != WaitingForSlot, "{reason}");
+    }
+}
+
+#[test]
+fn the_reboot_waits_for_the_volumes_of_evicted_pods_only() {
+    for (attached, detaching, kept, reboots) in [(0, 0, 0, 1), (1, 0, 0, 0), (1, 0, 1, 1), (2, 0, 1, 0), (1, 1, 1, 0)] {
+        let mut rig = Rig::new();
+        rig.seen.node.volumes = Volumes { attached, detaching };
+        rig.seen.pods.as_mut().unwrap().push(Pod { stays: true, attachable_volumes: kept, ..Pod::default() });
+        assert_eq!(rig.settle().grant().settle().reboots_asked(), reboots, "{attached} {detaching} {kept}");
+    }
+}
+
+#[test]
+fn on_karpenter_the_protection_settles_before_the_reboot() {
+    let mut rig = Rig::new().with_claim();
+    assert_eq!(rig.settle().grant().settle().wait(4).reboots_asked(), 0);
+    assert_eq!(rig.wait(1).reboots_asked(), 1);
+}
+
+#[test]
+fn only_a_ready_from_the_new_boot_verifies() {
+    for soft in [false, true] {
+        let mut rig = Rig::new().with_claim().rebooting();
+        assert_eq!(rig.reboot(soft).settle().says(), (Phase::Verifying, Reason::WaitingForReady));
+        assert!(rig.seen.node.ready && rig.is_on(Field::Cordon));
+        assert_eq!(rig.post_ready().settle().outcome(), Some(Outcome::Updated));
+        assert!(rig.is_restored());
+    }
+}
+
+#[test]
+fn a_node_that_falls_back_is_restored_and_tries_again_only_when_asked() {
+    let cases: [(Change, _); 4] = [
+        (|_| {}, Phase::Failed),
+        (|rig| rig.seen.node.retry = Some("1".into()), Phase::Staged),
+        (|rig| rig.pool().retry = Some("1".into()), Phase::Staged),
+        (|rig| rig.pool().target = Some(image('c').into()), Phase::Staged),
+    ];
+    for (change, phase) in cases {
+        let mut rig = Rig::new().rebooting();
+        rig.facts().status.staged = None;
+        assert_eq!(rig.reboot(false).post_ready().settle().says(), (Phase::Failed, Reason::BootedOldImage));
+        assert!(rig.is_restored() && rig.outcome() == Some(Outcome::Failed) && rig.message().contains("no space left"));
+        change(&mut rig);
+        assert_eq!(rig.reboot(false).post_ready().wait(86_400).says().0, phase);
+    }
+}
+
+#[test]
+fn a_broken_node_keeps_cordon_and_slot_but_loses_its_protection() {
+    let mut rig = Rig::new().with_claim().rebooting();
+    assert_eq!(rig.reboot(false).wait(1200).says(), (Phase::Failed, Reason::VerificationTimedOut));
+    assert!(rig.wait(599).is_on(Field::DoNotRepair));
+    assert!(!rig.wait(1).is_on(Field::DoNotRepair) && rig.claim().release().is_none());
+    assert!(rig.is_on(Field::Cordon) && rig.outcome().is_none());
+
+    rig.pool().target = Some(image('c').into());
+    assert_eq!(rig.settle().wait(5).reboots_asked(), 2);
+    assert_eq!(rig.reboot(false).post_ready().settle().outcome(), Some(Outcome::Updated));
+    assert!(rig.is_restored());
+}
+
+#[test]
+fn a_signal_is_reported_with_the_pods_that_we_had_evicted() {
+    let mut rig = Rig::new().with_claim();
+    rig.settle().grant().settle().claim().disruption = Some("Unhealthy".into());
+    assert!(rig.settle().message().ends_with("Unhealthy. We had evicted 1 pod from it."), "{}", rig.message());
+}

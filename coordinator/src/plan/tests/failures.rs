@@ -1,0 +1,94 @@
+use bootc_shared::{
+    claim::{Claim, Expiry},
+    slot::Outcome,
+    targets::Hold,
+};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::rig::{Rig, image};
+use crate::plan::Memory;
+
+type Change = fn(&mut Rig) -> &mut Rig;
+
+fn halted() -> Rig {
+    let mut rig = Rig::new(4, json!({}));
+    rig.update("n1", Outcome::Updated).update("n2", Outcome::Failed).update("n3", Outcome::Failed);
+    rig
+}
+
+#[test]
+fn when_a_rollout_halts() {
+    let cases: [(usize, Change, _); 5] = [
+        (3, |rig| rig.update("n1", Outcome::Failed), None),
+        (3, |rig| rig.update("n1", Outcome::Failed).update("n2", Outcome::Failed), Some("it reached maxFailures (2)")),
+        (3, |rig| rig.settle().accept("n1").reboot("n1").wait(1199), None),
+        (3, |rig| rig.settle().accept("n1").reboot("n1").wait(1200), Some("every slot is held by a failed node")),
+        (2, |rig| rig.update("n1", Outcome::Updated).update("n2", Outcome::Failed), Some("every node left has failed")),
+    ];
+    for (nodes, story, halt) in cases {
+        assert_eq!(story(&mut Rig::new(nodes, json!({}))).status().halt_reason.as_deref(), halt);
+    }
+}
+
+#[test]
+fn a_halt_outlives_its_nodes_and_its_leader() {
+    let mut rig = halted();
+    ["n2", "n3"].into_iter().for_each(|node| rig.world.nodes.remove(node));
+    rig.memory = Memory::default();
+    rig.world.targets.replace(Vec::new());
+    assert!(rig.wait(100_000).holders().is_empty());
+    assert_eq!((rig.status().failures.len(), rig.entry().hold), (2, Some(Hold::Halted)));
+    assert_eq!((&*rig.condition("Degraded").reason, &*rig.condition("Stalled").status), ("RolloutHalted", "True"));
+    assert_eq!(rig.status().last_good_image, Some(image('a').to_string()));
+}
+
+#[test]
+fn what_lifts_a_halt() {
+    let cases: [(Change, usize); 3] = [
+        (|rig| rig.pool(|pool| pool.retry = Some("1".into())), 0),
+        (|rig| rig.node("n2", |node| node.retry = Some("1".into())), 1),
+        (|rig| rig.point_tag_at('c').stage("n4", 'c'), 0),
+    ];
+    for (change, failures) in cases {
+        let mut rig = halted();
+        assert_eq!(change(&mut rig).settle().holders(), ["n4"]);
+        assert_eq!((rig.status().failures.len(), &rig.status().halt_reason), (failures, &None));
+    }
+}
+
+#[test]
+fn a_halted_pool_grows_on_its_last_good_image() {
+    let mut rig = halted();
+    assert_eq!(rig.gate("n4").stage("n4", 'a').settle().slot_of("n4").unwrap().image, Some(image('a')));
+}
+
+#[test]
+fn whether_a_holder_that_vanishes_counts_against_the_image() {
+    fn deleted(expiry: Timestamp) -> Claim {
+        Claim { deleted_at: Some(Timestamp::UNIX_EPOCH), expiry: Expiry::At(expiry), ..Claim::default() }
+    }
+    fn disrupted(reason: &str) -> Claim {
+        Claim { disruption: Some(reason.into()), ..Claim::default() }
+    }
+    let cases: [(Change, _); 7] = [
+        (|rig| rig, None),
+        (|rig| rig.reboot("n1"), Some("NodeLost")),
+        (|rig| rig.reboot("n1").claim("n1", deleted(Timestamp::MAX)), Some("Terminated")),
+        (|rig| rig.reboot("n1").claim("n1", deleted(Timestamp::MIN)), None),
+        (|rig| rig.reboot("n1").claim("n1", disrupted("Unhealthy")), Some("Unhealthy")),
+        (|rig| rig.claim("n1", disrupted("Drifted")).settle().reboot("n1"), None),
+        (
+            |rig| rig.claim("n1", disrupted("Drifted")).settle().claim("n1", Claim::default()).settle().reboot("n1"),
+            Some("NodeLost"),
+        ),
+    ];
+    for (story, reason) in cases {
+        let mut rig = Rig::new(3, json!({}));
+        story(rig.settle().accept("n1")).settle();
+        rig.world.nodes.remove("n1");
+        rig.world.claims.remove("n1");
+        assert_eq!(rig.settle().status().failures.first().map(|failure| failure.reason.as_str()), reason);
+        assert_eq!(rig.holders(), ["n2"]);
+    }
+}

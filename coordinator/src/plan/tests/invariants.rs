@@ -1,0 +1,94 @@
+//! The promises about the fleet, under any order of events.
+
+use bootc_shared::{
+    owned::Field,
+    record::Stage,
+    report::{Phase, Reason},
+    slot::{Lane, Outcome},
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+
+use super::rig::{Rig, record};
+use crate::plan::Memory;
+
+const NODES: usize = 6;
+
+/// The agent's next move, if it has one.
+fn advance(rig: &mut Rig, name: &str, outcome: Outcome) {
+    let Some(mut node) = rig.world.nodes.get(name).cloned() else { return };
+    let slot = rig.slot_of(name);
+    match record(&mut node).update.as_ref().map(|update| &update.stage) {
+        None if slot.as_ref().is_some_and(|slot| slot.renewed.is_none()) => rig.accept(name),
+        None => rig,
+        Some(Stage::Draining) if slot.is_some() && outcome != Outcome::Declined => rig.reboot(name),
+        Some(Stage::Draining) => rig.finish(name, Outcome::Declined),
+        Some(_) => rig.finish(name, if outcome == Outcome::Failed { outcome } else { Outcome::Updated }),
+    };
+}
+
+fn unavailable(rig: &Rig) -> usize {
+    let down = rig.world.nodes.iter().filter(|node| {
+        let updating = rig.slot_of(&node.id.name).is_some() || node.ours.report.phase.is_some_and(Phase::is_disruptive);
+        !node.is_gated() && (updating || !node.ready || node.ours.fields.is_on(Field::Cordon))
+    });
+    down.count()
+}
+
+fn checked_turn(rig: &mut Rig, cap: usize) {
+    let accepted: Vec<_> =
+        rig.world.slots.iter().filter(|slot| slot.renewed.is_some() && slot.outcome.is_none()).cloned().collect();
+    let (before, grants) = (unavailable(rig), rig.grants.len());
+    rig.turn();
+    assert!(rig.world.slots.iter().filter(|slot| slot.lane == Lane::Update).count() <= cap, "P2");
+    assert!(unavailable(rig) <= cap.max(before), "P2");
+    for slot in accepted {
+        assert!(rig.world.slots.get(&slot.id.uid).is_some() || rig.world.nodes.get(&slot.node_uid).is_none(), "P3");
+    }
+    assert!(rig.grants.len() == grants || rig.status().failures.len() < 2, "P8");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_disturbed_fleet_keeps_its_promises_and_converges(
+        cap in 1..4_usize,
+        gated in 0..3_usize,
+        story in prop::collection::vec((0..16_u8, 1..=NODES), 0..60),
+    ) {
+        let mut rig = Rig::new(NODES, json!({"rollout": {"maxUnavailable": cap}}));
+        (1..=gated).for_each(|number| _ = rig.gate(&format!("n{number}")));
+        for (event, number) in story {
+            checked_turn(&mut rig, cap);
+            let name = format!("n{number}");
+            match event {
+                _ if rig.world.nodes.get(&name).is_none() => {}
+                0 => rig.memory = Memory::default(),
+                1 => rig.now += jiff::SignedDuration::from_secs(700),
+                2 => _ = rig.node(&name, |node| node.ready ^= true),
+                3 => rig.world.nodes.remove(&name),
+                4 => rig.slot_of(&name).into_iter().for_each(|slot| rig.world.slots.remove(&slot.id.uid)),
+                5 => advance(&mut rig, &name, Outcome::Failed),
+                6 => advance(&mut rig, &name, Outcome::Declined),
+                _ => advance(&mut rig, &name, Outcome::Updated),
+            }
+        }
+
+        let names: Vec<_> = rig.world.nodes.iter().map(|node| node.id.name.clone()).collect();
+        for round in 0..40 {
+            if round == 5 {
+                rig.pool(|pool| pool.retry = Some("again".into()));
+            }
+            for name in &names {
+                if round == 5 && rig.world.nodes.get(name).unwrap().ours.report.reason == Some(Reason::BootedOldImage) {
+                    rig.stage(name, 'b');
+                }
+                advance(rig.node(name, |node| node.ready = true), name, Outcome::Updated);
+            }
+            checked_turn(&mut rig, cap);
+            rig.now += jiff::SignedDuration::from_secs(25);
+        }
+        prop_assert_eq!(&rig.settle().condition("Ready").reason, "AllUpdated");
+    }
+}

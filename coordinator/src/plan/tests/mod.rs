@@ -1,0 +1,8 @@
+//! The fleet's rules, run against a world in memory.
+
+mod failures;
+mod invariants;
+mod queue;
+mod rig;
+mod slots;
+mod targets;

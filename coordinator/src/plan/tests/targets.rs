@@ -1,0 +1,107 @@
+use bootc_shared::{
+    slot::Outcome,
+    stored::{Stored, Unreadable},
+    targets::{Hold, TargetsConfigMap},
+};
+use serde_json::json;
+
+use super::rig::{Rig, digest, id, image};
+use crate::{lookups::Lookup, plan::plan, pool::Pool};
+
+type Change = fn(&mut Rig) -> &mut Rig;
+
+fn fail_lookup(rig: &mut Rig) -> &mut Rig {
+    rig.world.lookups.insert("workers".into(), Lookup { error: Some("502".into()), ..Lookup::default() });
+    rig
+}
+
+#[test]
+fn trouble_keeps_the_last_target_and_holds_it_unless_the_ref_still_stands() {
+    let cases: [(Change, _, _); 5] = [
+        (fail_lookup, "TagResolutionError", None),
+        (
+            |rig| fail_lookup(rig.set_spec(json!({"image": {"ref": "other.example/os:new"}}))),
+            "TagResolutionError",
+            Some(Hold::Invalid),
+        ),
+        (|rig| rig.set_spec(json!({"image": {"ref": "os"}})), "InvalidSpec", Some(Hold::Invalid)),
+        (
+            |rig| {
+                rig.set_spec(json!({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "NotIn", "values": vec!["v".repeat(60); 6000]}]}}))
+            },
+            "InvalidSpec",
+            Some(Hold::Invalid),
+        ),
+        (
+            |rig| {
+                let secret = json!({"name": "pull", "namespace": "ns"});
+                rig.world.secrets.insert(serde_json::from_value(secret.clone()).unwrap(), Err("missing".into()));
+                rig.set_spec(json!({"pullSecretRef": secret}))
+            },
+            "SecretError",
+            Some(Hold::Invalid),
+        ),
+    ];
+    for (change, reason, hold) in cases {
+        let mut rig = Rig::new(2, json!({}));
+        change(rig.settle().accept("n1")).finish("n1", Outcome::Updated).settle();
+        assert_eq!((&*rig.condition("Degraded").reason, rig.entry().hold), (reason, hold));
+        assert_eq!(
+            (rig.entry().target.clone(), rig.holders().len()),
+            (Some(image('b').into()), usize::from(hold.is_none()))
+        );
+    }
+}
+
+#[test]
+fn a_digest_is_published_once_its_lookup_has_ended_even_in_failure() {
+    let mut rig = Rig::new(1, json!({"image": {"ref": image('b').to_string()}}));
+    rig.world.lookups.clear();
+    assert_eq!(rig.settle().entry().target, None);
+    assert_eq!(fail_lookup(&mut rig).settle().holders(), ["n1"]);
+    assert_eq!(rig.condition("Degraded").reason, "Healthy");
+}
+
+#[test]
+fn damaged_targets_are_rewritten_and_newer_ones_stop_everything() {
+    let mut rig = Rig::new(1, json!({}));
+    let unreadable = |problem| TargetsConfigMap { id: id("targets"), targets: Stored::Unreadable(problem) };
+    rig.world.targets.put(unreadable(Unreadable::Newer(2)));
+    assert!(!rig.turn() && plan(&rig.world, &rig.memory, &rig.timers, rig.now).blocked.is_some());
+    rig.world.targets.put(unreadable(Unreadable::Damaged(String::new())));
+    assert_eq!(rig.settle().entry().target, Some(image('b').into()));
+}
+
+#[test]
+fn the_deployed_digest_and_the_good_images_follow_a_rollout() {
+    let mut rig = Rig::new(2, json!({}));
+    let names = |rig: &Rig| [&rig.status().last_good_image, &rig.status().previous_good_image].map(Clone::clone);
+    let [a, b] = ['a', 'b'].map(|name| Some(image(name).to_string()));
+    assert_eq!(names(rig.settle()), [a.clone(), None]);
+    assert_eq!(names(rig.update("n1", Outcome::Updated)), [b, a]);
+    assert_eq!((&rig.status().deployed_digest, rig.status().update_available), (&None, true));
+    assert_eq!(rig.update("n2", Outcome::Updated).condition("Ready").status, "True");
+    assert_eq!(rig.point_tag_at('c').settle().status().deployed_digest, Some(digest('b').to_string()));
+}
+
+#[test]
+fn an_empty_pool_is_up_to_date_but_proves_nothing() {
+    let mut rig = Rig::new(0, json!({}));
+    assert_eq!(rig.settle().condition("UpToDate").reason, "AllUpdated");
+    assert_eq!(rig.status().last_good_image, None);
+}
+
+#[test]
+fn a_contested_node_degrades_both_pools_and_gets_no_slot() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.world.pools.put(Pool { id: id("rival"), ..rig.world.pools.get("workers").unwrap().clone() });
+    rig.world.lookups.insert("rival".into(), rig.world.lookups["workers"].clone());
+    assert!(rig.settle().holders().is_empty());
+    assert!(
+        rig.world.pools.iter().all(|pool| pool
+            .status
+            .conditions
+            .iter()
+            .any(|condition| condition.reason == "NodeConflict"))
+    );
+}

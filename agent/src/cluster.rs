@@ -16,12 +16,16 @@ use bootc_shared::{
 };
 use futures::StreamExt;
 use kube::{Client, runtime::watcher::Event};
-use tokio::{sync::Notify, task::JoinHandle};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinHandle,
+};
 
 use crate::{
     decide::Snapshot,
     host::{AuthText, HostView, Progress},
     pod::Pod,
+    rivals::{self, Rivals},
 };
 
 pub struct Cluster {
@@ -32,6 +36,7 @@ pub struct Cluster {
     targets: Objects<TargetsConfigMap>,
     secrets: Objects<Secret>,
     node_name: String,
+    rivals: watch::Receiver<Rivals>,
     /// Notified when something that we read has changed.
     pub changed: Arc<Notify>,
     /// By kind, with the key that says which objects are watched.
@@ -40,14 +45,18 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(client: Client, namespace: &str, node_name: &str) -> Self {
+        let pods = Objects::all(&client).with_fields(&format!("spec.nodeName={node_name}")).in_pages_of(25);
+        let (changed, (found, rivals)) = (Arc::<Notify>::default(), watch::channel(Rivals::new()));
+        tokio::spawn(rivals::follow(pods.clone(), found, changed.clone()));
         Self {
             nodes: Objects::all(&client).named(node_name),
             slots: Objects::within(&client, namespace),
-            pods: Objects::all(&client).with_fields(&format!("spec.nodeName={node_name}")).in_pages_of(25),
+            pods,
+            rivals,
             targets: Objects::within(&client, namespace).named(names::TARGETS_CONFIG_MAP),
             secrets: Objects::within(&client, namespace).named(names::PULL_SECRETS),
             node_name: node_name.to_owned(),
-            changed: Arc::default(),
+            changed,
             watches: HashMap::new(),
             client,
         }
@@ -93,7 +102,8 @@ impl Cluster {
         let slots = self.slots.clone().with_labels(&format!("{}={}", names::NODE_UID_LABEL, node.id.uid));
         self.watch(Some((&node.id.uid, slots.clone())), |slot| slot.id.version);
         let slots = slots.list().await?;
-        Ok(Some(Snapshot { node, ownership, targets, slots, credentials, pods, host: host.clone() }))
+        let rivals = self.rivals.borrow().clone();
+        Ok(Some(Snapshot { node, ownership, targets, slots, credentials, pods, rivals, host: host.clone() }))
     }
 
     /// Keeps one watch of this kind running, or none.

@@ -9,6 +9,7 @@ mod flags;
 mod host;
 mod inspect;
 mod pod;
+mod rivals;
 mod run;
 
 use std::process::ExitCode;

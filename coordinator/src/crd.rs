@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use bootc_shared::{
-    api::{ApiError, Condition, Id, Metadata, Objects, View, true_condition},
+    api::{Condition, Id, Metadata, Objects, View, true_condition},
     daemon::{Backoff, Readiness},
     pool::BootcNodePool,
+    text::some_of,
 };
 use kube::{Client, CustomResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::leader::Term;
+use crate::{leader::Term, world::AgentPod};
 
 const REVISION_KEY: &str = "bootc.dev/crd-revision";
 /// Raised with every release that changes the schema, so that an older coordinator leaves a newer CRD alone.
@@ -20,12 +21,11 @@ const PART: &str = "crd";
 
 /// Returns once the CRD is at least ours, and is served.
 pub async fn install(client: &Client, term: &Term, readiness: &Readiness) {
-    let crds = Objects::all(client);
     let mut backoff = Backoff::default();
     let _part = readiness.scoped(&[PART]);
     loop {
         term.confirm().await;
-        match ensure(&crds).await {
+        match ensure(client).await {
             Ok(crd) if crd.established => return,
             Ok(_) => tokio::time::sleep(Duration::from_millis(200)).await,
             Err(error) => {
@@ -36,12 +36,23 @@ pub async fn install(client: &Client, term: &Term, readiness: &Readiness) {
     }
 }
 
-async fn ensure(crds: &Objects<Crd>) -> Result<Crd, ApiError> {
-    match crds.get(BootcNodePool::crd_name()).await? {
-        None => crds.create(&definition()).await,
-        Some(crd) if crd.revision > Some(REVISION) => Ok(crd),
-        Some(crd) => crds.patch(&crd.id, definition()).await,
+async fn ensure(client: &Client) -> anyhow::Result<Crd> {
+    let crds = Objects::<Crd>::all(client);
+    let Some(crd) = crds.get(BootcNodePool::crd_name()).await? else { return Ok(crds.create(&definition()).await?) };
+    if crd.revision > Some(REVISION) {
+        return Ok(crd);
     }
+    // bootc-operator's CRD has the same name, and two updaters on the same pools would double every cap.
+    if crd.revision.is_none() {
+        let pods = Objects::<AgentPod>::all(client).with_labels("app.kubernetes.io/name=bootc-operator");
+        let running = pods.with_fields("status.phase!=Succeeded,status.phase!=Failed").list().await?;
+        let names = some_of(running.iter().map(|pod| &pod.id.name));
+        anyhow::ensure!(
+            running.is_empty(),
+            "the CRD is bootc-operator's, which is still running ({names}); remove its Deployment and DaemonSet first"
+        );
+    }
+    Ok(crds.patch(&crd.id, definition()).await?)
 }
 
 fn definition() -> Value {

@@ -5,6 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use bootc_shared::daemon::{CommonFlags, duration, period};
 use clap::ArgAction;
 
+use crate::registry::Mirror;
+
 /// Resolves each BootcNodePool's image, and hands out the slots in which nodes update.
 #[derive(Debug, clap::Parser)]
 #[command(name = "bootc-coordinator", version, args_override_self = true)]
@@ -17,6 +19,10 @@ pub struct Flags {
     /// Namespaces, besides our own, whose Secrets a pool may name
     #[arg(long, env = "BOOTC_PULL_SECRET_NAMESPACES", value_delimiter = ',', value_name = "NAMESPACES")]
     pub pull_secret_namespaces: Vec<String>,
+    /// Installs and upgrades the CRD; turn it off to manage the CRD yourself
+    #[arg(long, env = "BOOTC_INSTALL_CRD", default_value_t = true, action = ArgAction::Set,
+        num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub install_crd: bool,
     #[command(flatten)]
     pub registry: RegistryFlags,
     #[command(flatten)]
@@ -37,6 +43,9 @@ pub struct RegistryFlags {
     #[arg(long, env = "BOOTC_ALLOW_INSECURE_REGISTRY", default_value_t = false, action = ArgAction::Set,
         num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub allow_insecure_registry: bool,
+    /// Where tags are looked up instead, such as `registry.example=mirror.example/cache`; hosts follow their own registries.conf
+    #[arg(long, env = "BOOTC_REGISTRY_MIRRORS", value_delimiter = ',', value_name = "FROM=TO")]
+    pub registry_mirrors: Vec<Mirror>,
 }
 
 #[derive(Debug, clap::Args)]

@@ -10,6 +10,7 @@ use bootc_shared::{
     daemon::{Readiness, jitter},
     names::LEADER_LEASE,
     slot::{RawLease, lease_seconds, micro_time},
+    time::after,
 };
 use jiff::Timestamp;
 use kube::Client;
@@ -40,7 +41,7 @@ pub struct Election {
     duration: Duration,
     /// The version of the Lease that we last saw, and since when. Its own times are by another clock.
     seen: Option<(String, Instant)>,
-    held: Option<(Objects<Lease>, Id)>,
+    held: Option<(Objects<LeaderLease>, Id)>,
 }
 
 impl Election {
@@ -85,7 +86,7 @@ impl Election {
     }
 
     /// Tries until the Lease is ours, and returns until when we may act on that.
-    async fn next_win(&mut self, leases: &Objects<Lease>, readiness: &Readiness) -> Instant {
+    async fn next_win(&mut self, leases: &Objects<LeaderLease>, readiness: &Readiness) -> Instant {
         loop {
             let began = Instant::now();
             match self.try_to_hold(leases).await {
@@ -102,7 +103,7 @@ impl Election {
         }
     }
 
-    async fn try_to_hold(&mut self, leases: &Objects<Lease>) -> Result<bool, ApiError> {
+    async fn try_to_hold(&mut self, leases: &Objects<LeaderLease>) -> Result<bool, ApiError> {
         let spec = json!({
             "holderIdentity": self.identity,
             "leaseDurationSeconds": lease_seconds(self.duration),
@@ -137,20 +138,29 @@ impl Election {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "RawLease")]
-struct Lease {
+pub struct LeaderLease {
     id: Id,
     holder: String,
     duration: Option<Duration>,
+    renewed: Option<Timestamp>,
 }
 
-impl From<RawLease> for Lease {
-    fn from(RawLease { metadata, spec }: RawLease) -> Self {
-        let duration = spec.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        Self { id: metadata.id(), holder: spec.holder_identity, duration }
+impl LeaderLease {
+    /// A guess for those who cannot watch it, since it compares two clocks.
+    pub fn is_held_at(&self, now: Timestamp) -> bool {
+        !self.holder.is_empty()
+            && self.renewed.is_some_and(|renewed| now < after(renewed, self.duration.unwrap_or_default()))
     }
 }
 
-impl View for Lease {
+impl From<RawLease> for LeaderLease {
+    fn from(RawLease { metadata, spec }: RawLease) -> Self {
+        let duration = spec.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        Self { id: metadata.id(), holder: spec.holder_identity, duration, renewed: spec.renew_time }
+    }
+}
+
+impl View for LeaderLease {
     const GROUP: &'static str = "coordination.k8s.io";
     const PLURAL: &'static str = "leases";
 

@@ -18,7 +18,7 @@ use kube::{Client, runtime::watcher::Event};
 
 use crate::{
     flags::Flags,
-    registry::{Login, PullSecret, Registry, Resolved},
+    registry::{Login, PullSecret, Registry, Resolved, mirrored},
     world::{News, World},
 };
 
@@ -81,11 +81,12 @@ impl<'a> Lookups<'a> {
         }
 
         let questions = pools().filter_map(|(uid, settings)| {
+            let image = mirrored(&settings.image, &self.flags.registry.registry_mirrors);
             let login = match &settings.pull_secret {
-                Some(secret) => world.secrets.get(secret)?.as_ref().ok()?.login_for(&settings.image).cloned(),
+                Some(secret) => world.secrets.get(secret)?.as_ref().ok()?.login_for(&image).cloned(),
                 None => None,
             };
-            Some((uid, Question { image: settings.image.clone(), login }))
+            Some((uid, Question { image, login }))
         });
         let questions: BTreeMap<_, _> = questions.collect();
         for (uid, (_, handle)) in self.images.extract_if(.., |uid, (asked, _)| questions.get(uid) != Some(asked)) {

@@ -1,28 +1,5 @@
-//! `bootc-coordinator`: decides which digest each pool runs, and which node goes next.
-//!
-//! `session` wins the right to act, `run` is the loop, and `plan` the rules.
+//! The coordinator's entry point.
 
-mod cache;
-mod crd;
-mod flags;
-mod leader;
-mod lookups;
-mod plan;
-mod pool;
-mod registry;
-mod run;
-mod session;
-mod world;
-mod write;
-
-use std::process::ExitCode;
-
-use bootc_shared::daemon;
-use clap::Parser;
-
-fn main() -> ExitCode {
-    let flags = flags::Flags::parse();
-    daemon::run(&flags.common, &flags.health_probe_bind_address, async |readiness, stop| {
-        session::run(&flags, &readiness, stop).await
-    })
+fn main() -> std::process::ExitCode {
+    bootc_coordinator::main()
 }

@@ -51,7 +51,9 @@ async fn session(flags: &Flags, readiness: &Readiness, election: &mut Election) 
     readiness.recover(KUBECONFIG);
 
     let lead = async |term: &Term| {
-        crd::install(&managed, term, readiness).await;
+        if flags.install_crd {
+            crd::install(&managed, term, readiness).await;
+        }
         run::lead(&managed, flags, term, readiness).await;
     };
     let namespace = flags.election.leader_election_namespace.as_ref().unwrap_or(&flags.common.namespace);

@@ -46,7 +46,7 @@ pub struct Apis {
     pub nodes: Objects<Node>,
     pub claims: Objects<Claim>,
     pub slots: Objects<Slot>,
-    agents: Objects<AgentPod>,
+    pub agents: Objects<AgentPod>,
     pub targets: Objects<TargetsConfigMap>,
     pub copies: Objects<Secret>,
 }

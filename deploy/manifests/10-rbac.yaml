@@ -45,6 +45,8 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [bootcnodepools.node.bootc.dev]
     verbs: [get, patch]
+  # To see whether bootc-operator is running before taking over its CRD.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
   # `patch` is for the finalizer; the coordinator never writes a pool's spec.
   - {apiGroups: [node.bootc.dev], resources: [bootcnodepools], verbs: [list, watch, patch]}
   - {apiGroups: [node.bootc.dev], resources: [bootcnodepools/status], verbs: [patch]}

@@ -26,6 +26,8 @@ pub struct Node {
     pub claim: Option<ClaimRef>,
     pub skip: bool,
     pub retry: Option<String>,
+    /// OpenShift's Machine Config Operator manages it.
+    pub has_machine_config: bool,
     pub ready: bool,
     /// The boot that posted the status.
     pub boot_id: String,
@@ -98,7 +100,7 @@ impl Node {
     pub fn patch(&self, wanted: &Ours) -> Option<Value> {
         let mut patch = json!({});
         if self.ours.report != wanted.report {
-            wanted.report.write(&mut patch);
+            wanted.report.write(&self.ours.report, &mut patch);
         }
         if self.ours.record != wanted.record {
             patch["metadata"]["annotations"][names::RECORD] = json!(wanted.record.present().map(stored::to_json));
@@ -189,6 +191,7 @@ impl From<RawNode> for Node {
             claim: claim.map(|owner| ClaimRef { name: owner.name.clone(), uid: owner.uid.clone() }),
             skip: is_on(metadata.annotations.get(names::SKIP)),
             retry: retry_value(&metadata),
+            has_machine_config: metadata.annotations.contains_key("machineconfiguration.openshift.io/currentConfig"),
             ready: ready.is_some(),
             heartbeat: ready.and_then(|ready| ready.last_heartbeat_time),
             volumes: Volumes {

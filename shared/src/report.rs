@@ -150,7 +150,7 @@ impl Reason {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub pool: Option<String>,
-    /// Whether the `bootc.dev/managed` label is there.
+    /// Whether the `bootc.dev/managed` label is there and is ours. Without `pool`, it is bootc-operator's.
     pub managed: bool,
     pub phase: Option<Phase>,
     pub reason: Option<Reason>,
@@ -168,7 +168,8 @@ impl Report {
         let text = |key: &str| metadata.annotations.get(key).cloned();
         Self {
             pool: text(names::POOL),
-            managed: metadata.labels.contains_key(names::MANAGED_LABEL),
+            managed: metadata.labels.contains_key(names::MANAGED_LABEL)
+                && metadata.annotations.contains_key(names::POOL),
             phase: text("bootc.dev/phase").and_then(|phase| parse_variant(&phase)),
             reason: text("bootc.dev/reason").map(|reason| reason.as_str().into()),
             message: text("bootc.dev/message"),
@@ -181,9 +182,11 @@ impl Report {
         }
     }
 
-    /// Adds the whole report to a merge patch.
-    pub fn write(&self, patch: &mut Value) {
-        patch["metadata"]["labels"][names::MANAGED_LABEL] = json!(self.managed.then_some(""));
+    /// Adds to a merge patch the whole report, in place of `before`.
+    pub fn write(&self, before: &Self, patch: &mut Value) {
+        if self.managed != before.managed {
+            patch["metadata"]["labels"][names::MANAGED_LABEL] = json!(self.managed.then_some(""));
+        }
         for (key, value) in [
             (names::POOL, json!(self.pool)),
             ("bootc.dev/phase", json!(self.phase)),

@@ -31,6 +31,7 @@ use crate::{
     flags::Timers,
     host::{AuthText, Deployment, Facts, HostAction, HostView},
     pod::Pod,
+    rivals::Rivals,
 };
 
 /// How soon we read again what we could not read.
@@ -46,6 +47,7 @@ pub struct Snapshot {
     pub credentials: Option<AuthText>,
     /// Read only while an image is staged or an update is in progress.
     pub pods: Option<Vec<Pod>>,
+    pub rivals: Rivals,
     pub host: HostView,
 }
 

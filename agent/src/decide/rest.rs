@@ -241,6 +241,12 @@ impl<'a> Pass<'a> {
 
     /// The ways in which a reboot that we did not ask for could change the OS.
     fn note_what_could_surprise(&mut self) {
+        let machine_config = self.seen.node.has_machine_config.then_some("the Machine Config Operator");
+        for rival in self.seen.rivals.iter().copied().chain(machine_config) {
+            self.add_note(&format!(
+                "This node is also managed by {rival}, whose reboots take no slot; use only one of us."
+            ));
+        }
         let Some(facts) = self.facts() else { return };
         if facts.updates_itself {
             self.add_note(

@@ -85,8 +85,9 @@ impl<'a> Pass<'a> {
         let Some(ours) = host.staging.present().filter(|ours| ours.image == goal.image) else {
             if self.unstage() {
                 self.may_pull(pool, goal, credentials)?;
+                let (image, progress) = (goal.image.clone(), Progress::Pulling);
                 let ours =
-                    Staging { image: goal.image.clone(), progress: Progress::Pulling, attempts: 0, failure: None };
+                    Staging { image, progress, attempts: 0, failure: None, reboot_flag_before: host.reboot_flag };
                 self.act_on_host(HostAction::Remember(Some(ours)));
             }
             return Err(pulling);
@@ -95,6 +96,10 @@ impl<'a> Pass<'a> {
         // A failure stays on show through the next try, so that the report does not flap.
         let standing = ours.failure.clone().unwrap_or(pulling);
         match (&ours.progress, &host.pull, self.our_staged()) {
+            // The unit removes the flag when it ends, but pulling bound images can take minutes before that.
+            (_, Unit::Running, _) if host.reboot_flag && !ours.reboot_flag_before => {
+                self.act_on_host(HostAction::ClearRebootFlag)
+            }
             (_, Unit::Running, _) => {}
             (Progress::Pulling, Unit::Succeeded | Unit::Failed { .. }, _) => self.judge_pull(pool, ours),
             (_, Unit::Succeeded | Unit::Failed { .. }, _) => self.act_on_host(HostAction::ClearPull),
@@ -111,12 +116,16 @@ impl<'a> Pass<'a> {
             (Progress::Pulling, Unit::Absent, None) => {
                 // A switch without the flag would turn the host's signature check off.
                 let enforce_signatures = self.booted().is_ok_and(|booted| booted.enforces_signatures);
-                self.act_on_host(HostAction::Pull { image: ours.image.clone(), enforce_signatures });
+                self.act_on_host(HostAction::Pull {
+                    image: ours.image.clone(),
+                    enforce_signatures,
+                    keep_reboot_flag: ours.reboot_flag_before,
+                });
             }
             (Progress::Failed { until }, Unit::Absent, None) if !self.clock.reached(*until) => {}
             (Progress::Staged | Progress::Failed { .. }, Unit::Absent, None) => {
                 credentials?;
-                self.remember(ours, Progress::Pulling);
+                self.remember(&Staging { reboot_flag_before: host.reboot_flag, ..ours.clone() }, Progress::Pulling);
             }
         }
         Err(standing)
@@ -170,20 +179,14 @@ impl<'a> Pass<'a> {
                 missing_platform(&ours.image, architecture)
             }
             (_, Some(_), _) => {
-                let staged =
-                    Staging { progress: Progress::Staged, attempts: 0, failure: None, image: ours.image.clone() };
+                let staged = Staging { progress: Progress::Staged, attempts: 0, failure: None, ..ours.clone() };
                 return self.act_on_host(HostAction::Remember(Some(staged)));
             }
         };
         let attempts = ours.attempts.saturating_add(1);
         let until =
             after(self.clock.now, doubled(self.timers.staging_backoff, attempts).mul_f64(0.5 + self.memory.chance));
-        let ours = Staging {
-            progress: Progress::Failed { until },
-            attempts,
-            failure: Some(failure),
-            image: ours.image.clone(),
-        };
+        let ours = Staging { progress: Progress::Failed { until }, attempts, failure: Some(failure), ..ours.clone() };
         self.act_on_host(HostAction::Remember(Some(ours)));
     }
 

@@ -1,5 +1,6 @@
 //! The host: what we see of it, and what we can do to it.
 
+mod access;
 mod auth;
 mod command;
 mod files;
@@ -24,6 +25,8 @@ use crate::flags::HostFlags;
 const STATE_DIRECTORY: &str = "run/bootc-rollout";
 const STAGING_FILE: &str = "run/bootc-rollout/staging.json";
 const AUTH_FILE: &str = "run/ostree/auth.json";
+/// bootc writes it when it stages, and kured reboots a node that has it.
+const REBOOT_FLAG: &str = "run/reboot-required";
 const LOCK: [&str; 3] = ["ostree", "admin", "lock-finalization"];
 
 pub struct Host {
@@ -37,6 +40,7 @@ pub struct HostView {
     pub pull: Unit,
     pub staging: Stored<Staging>,
     pub auth: AuthFiles,
+    pub reboot_flag: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +60,9 @@ pub struct Staging {
     /// The pulls that have failed in a row, and why the last one did.
     pub attempts: u32,
     pub failure: Option<Cause>,
+    /// Someone else had asked for a reboot before this pull, so that flag is not ours to remove.
+    #[serde(default)]
+    pub reboot_flag_before: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,7 +80,8 @@ pub enum Progress {
 pub enum HostAction {
     WriteAuth(Option<AuthText>),
     Remember(Option<Staging>),
-    Pull { image: PinnedImage, enforce_signatures: bool },
+    Pull { image: PinnedImage, enforce_signatures: bool, keep_reboot_flag: bool },
+    ClearRebootFlag,
     ClearPull,
     Lock,
     Discard(PinnedImage),
@@ -86,6 +94,7 @@ impl std::fmt::Display for HostAction {
             Self::WriteAuth(_) => write!(f, "updating /{AUTH_FILE}"),
             Self::Remember(_) => write!(f, "updating /{STAGING_FILE}"),
             Self::Pull { image, .. } => write!(f, "starting to pull {image}"),
+            Self::ClearRebootFlag => write!(f, "removing /{REBOOT_FLAG}"),
             Self::ClearPull => write!(f, "clearing {STAGE_UNIT}"),
             Self::Lock => write!(f, "locking the staged image"),
             Self::Discard(image) => write!(f, "discarding {image}"),
@@ -101,6 +110,8 @@ impl Host {
     }
 
     pub async fn status(&self) -> Result<Status, Cause> {
+        self.check_access()
+            .map_err(|error| Reason::HostUnreadable.because(format!("Cannot read the host: {error}")))?;
         let output =
             self.run("bootc", &["status", "--json", "--format-version", "1"]).await.map_err(|error| match error {
                 CommandError::NotFound(_) => {
@@ -122,6 +133,7 @@ impl Host {
             pull: Unit::Absent,
             staging: Stored::Absent,
             auth: AuthFiles::default(),
+            reboot_flag: false,
         };
         if let Err(error) = self.fill(&mut view).await {
             let unreadable = Reason::HostUnreadable.because(format!("Cannot read the host: {error:#}"));
@@ -135,12 +147,14 @@ impl Host {
     }
 
     async fn fill(&self, view: &mut HostView) -> anyhow::Result<()> {
+        self.check_access()?;
         view.staging = Stored::parse(self.read(STAGING_FILE)?.as_deref());
         view.auth = AuthFiles {
             runtime: self.read(AUTH_FILE)?.map(AuthText),
             persistent: self.read("etc/ostree/auth.json")?.or(self.read("usr/lib/ostree/auth.json")?).map(AuthText),
         };
         view.pull = self.unit(STAGE_UNIT).await?;
+        view.reboot_flag = self.read(REBOOT_FLAG)?.is_some();
         if view.pull != Unit::Running {
             let (status, system, timer) =
                 tokio::join!(self.status(), self.system(), self.unit("bootc-fetch-apply-updates.timer"));
@@ -164,7 +178,10 @@ impl Host {
                 self.prune(STATE_DIRECTORY);
                 Ok(())
             }
-            HostAction::Pull { image, enforce_signatures } => self.pull(image, *enforce_signatures).await,
+            HostAction::Pull { image, enforce_signatures, keep_reboot_flag } => {
+                self.pull(image, *enforce_signatures, *keep_reboot_flag).await
+            }
+            HostAction::ClearRebootFlag => self.write(REBOOT_FLAG, None),
             HostAction::ClearPull => self.clear_unit(STAGE_UNIT).await,
             HostAction::Lock => self.run_task(&LOCK).await,
             HostAction::Discard(image) => {
@@ -180,10 +197,15 @@ impl Host {
 
     /// `bootc switch` stages unlocked, even when it then fails. The unit locks
     /// what it leaves, however it ends and whether or not the agent is alive.
-    async fn pull(&self, image: &PinnedImage, enforce_signatures: bool) -> anyhow::Result<()> {
-        let [on_success, on_failure] =
-            ["ExecStartPost", "ExecStopPost"].map(|hook| format!("--property={hook}=-{}", LOCK.join(" ")));
-        let options = ["--no-block", "--property=RemainAfterExit=yes", &on_success, &on_failure];
+    async fn pull(&self, image: &PinnedImage, enforce_signatures: bool, keep_reboot_flag: bool) -> anyhow::Result<()> {
+        let mut afterwards = vec![LOCK.join(" ")];
+        afterwards.extend((!keep_reboot_flag).then(|| format!("rm -f /{REBOOT_FLAG}")));
+        let hooks = ["ExecStartPost", "ExecStopPost"].into_iter();
+        let hooks: Vec<_> = hooks
+            .flat_map(|hook| afterwards.iter().map(move |command| format!("--property={hook}=-{command}")))
+            .collect();
+        let mut options = vec!["--no-block", "--property=RemainAfterExit=yes"];
+        options.extend(hooks.iter().map(String::as_str));
         let image = image.to_string();
         let mut command = vec!["bootc", "switch"];
         command.extend(enforce_signatures.then_some("--enforce-container-sigpolicy"));
@@ -220,11 +242,32 @@ impl Host {
         Ok(())
     }
 
+    fn check_access(&self) -> anyhow::Result<()> {
+        let obstacle = self.flags.host_mount_ns.starts_with("/proc/1").then(access::obstacle).flatten();
+        obstacle.map_or(Ok(()), |obstacle| Err(anyhow::anyhow!(obstacle)))
+    }
+
     async fn staged(&self) -> anyhow::Result<Option<Deployment>> {
         Ok(self.status().await.map_err(|cause| anyhow::anyhow!(cause.message))?.staged)
     }
 
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, CommandError> {
         command::run(&self.flags.host_mount_ns, program, arguments, self.flags.host_command_timeout).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_1_staging_file_opens() {
+        for progress in [r#""pulling""#, r#""staged""#, r#"{"failed":{"until":"2027-01-01T00:00:00Z"}}"#] {
+            let image = format!("registry.example/os@sha256:{}", "b".repeat(64));
+            let rest =
+                r#""attempts":1,"failure":{"reason":"StagingFailed","message":"A sentence."},"rebootFlagBefore":true"#;
+            let sample = format!(r#"{{"version":1,"image":"{image}","progress":{progress},{rest}}}"#);
+            assert_eq!(Stored::<Staging>::parse(Some(&sample)).present().map(stored::to_json), Some(sample));
+        }
     }
 }

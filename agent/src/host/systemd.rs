@@ -40,8 +40,9 @@ impl Host {
             shown = self.show(&["--property=SystemState"]).await;
         }
         let shown = shown?;
-        let id =
-            self.read("proc/sys/kernel/random/boot_id")?.context("the host's boot ID is missing; check --host-root")?;
+        let id = self
+            .read("proc/sys/kernel/random/boot_id")?
+            .context("there is no boot ID under --host-root, which must be the host's root with its /proc mounted")?;
         let started = shown.get("UserspaceTimestamp").and_then(|time| time.strip_prefix('@')?.parse().ok());
         Ok(System {
             boot: BootIdentity {

@@ -5,6 +5,7 @@
 
 mod challenge;
 mod credentials;
+mod mirror;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use bootc_shared::{
 };
 pub use credentials::{Login, PullSecret};
 use jiff::Timestamp;
+pub use mirror::{Mirror, mirrored};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header};
 use serde::Deserialize;
 use sha2::{Digest as _, Sha256, Sha512};

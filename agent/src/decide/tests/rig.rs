@@ -81,7 +81,14 @@ impl Rig {
             slots: Vec::new(),
             credentials: None,
             pods: Some(vec![Pod { id: id("web"), namespace: "default".into(), ..Pod::default() }]),
-            host: HostView { facts, pull: Unit::Absent, staging: Stored::Absent, auth: AuthFiles::default() },
+            host: HostView {
+                facts,
+                pull: Unit::Absent,
+                staging: Stored::Absent,
+                auth: AuthFiles::default(),
+                reboot_flag: false,
+            },
+            rivals: Default::default(),
         };
         let timers = Flags::parse_from(["bootc-agent", "--node-name=n1"]).timers;
         let (memory, actions) = Default::default();
@@ -283,6 +290,7 @@ impl Rig {
                 self.seen.host.pull =
                     if self.pulls_fail { Unit::Failed { log: "bound image".into() } } else { Unit::Succeeded };
             }
+            HostAction::ClearRebootFlag => self.seen.host.reboot_flag = false,
             HostAction::ClearPull => self.seen.host.pull = Unit::Absent,
             HostAction::Lock => self.facts().status.staged.as_mut().unwrap().locked = Some(true),
             HostAction::Discard(_) => self.facts().status.staged = None,

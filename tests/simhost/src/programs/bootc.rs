@@ -15,11 +15,7 @@ use crate::{policy, power, status};
 
 enum Verb {
     Status,
-    Change {
-        change: Change,
-        soft_reboot: Option<SoftReboot>,
-        apply: bool,
-    },
+    Change { change: Change, soft_reboot: Option<SoftReboot>, apply: bool },
 }
 
 enum Change {
@@ -37,38 +33,19 @@ enum SoftReboot {
 
 pub fn run(session: &Session, args: &[String]) -> Result<()> {
     let options = session.state()?.options;
-    let verb = parse(args, options.old_bootc).map_err(|error| Exit {
-        code: 2,
-        message: error.to_string(),
-    })?;
+    let verb = parse(args, options.old_bootc).map_err(|error| Exit { code: 2, message: error.to_string() })?;
     let in_container = std::env::var_os("container").is_some();
-    let Verb::Change {
-        change,
-        soft_reboot,
-        apply,
-    } = verb
-    else {
+    let Verb::Change { change, soft_reboot, apply } = verb else {
         return print_status(session, in_container);
     };
-    ensure!(
-        !in_container,
-        "Detected container; this command requires a booted host system."
-    );
-    ensure!(
-        !options.not_ostree,
-        "This command requires an ostree-booted host system"
-    );
-    ensure!(
-        !options.read_only,
-        "Remounting /sysroot read-write: Read-only file system"
-    );
+    ensure!(!in_container, "Detected container; this command requires a booted host system.");
+    ensure!(!options.not_ostree, "This command requires an ostree-booted host system");
+    ensure!(!options.read_only, "Remounting /sysroot read-write: Read-only file system");
 
     let sysroot = session.lock_sysroot()?;
     let pending = match change {
         Change::Switch(origin) => switch(session, origin).context("Switching")?,
-        Change::Upgrade { download_only } => {
-            upgrade(session, download_only).context("Upgrading")?
-        }
+        Change::Upgrade { download_only } => upgrade(session, download_only).context("Upgrading")?,
         Change::FromDownloaded => unlock(session).context("Upgrading").map(|()| true)?,
         Change::Rollback => rollback(session).context("Rollback").map(|()| true)?,
     };
@@ -88,35 +65,21 @@ fn parse(args: &[String], old_bootc: bool) -> Result<Verb> {
     let (verb, rest) = args.split_first().context("a subcommand is required")?;
     let (known, recent): (&[&str], &[&str]) = match verb.as_str() {
         "status" => (&["--json", "--format=", "--format-version="], &[]),
-        "switch" => (
-            &["--quiet", "--apply", "--enforce-container-sigpolicy"],
-            &["--soft-reboot="],
-        ),
-        "upgrade" => (
-            &["--quiet", "--apply"],
-            &["--soft-reboot=", "--download-only", "--from-downloaded"],
-        ),
+        "switch" => (&["--quiet", "--apply", "--enforce-container-sigpolicy"], &["--soft-reboot="]),
+        "upgrade" => (&["--quiet", "--apply"], &["--soft-reboot=", "--download-only", "--from-downloaded"]),
         "rollback" => (&["--apply"], &[]),
         _ => bail!("unrecognized subcommand '{verb}'"),
     };
-    let args = Args::parse(
-        rest,
-        &[known, if old_bootc { &[] } else { recent }].concat(),
-    )?;
+    let args = Args::parse(rest, &[known, if old_bootc { &[] } else { recent }].concat())?;
     let download_only = args.has("--download-only");
     for other in ["--apply", "--from-downloaded"] {
-        ensure!(
-            !(download_only && args.has(other)),
-            "the argument '--download-only' cannot be used with '{other}'"
-        );
+        ensure!(!(download_only && args.has(other)), "the argument '--download-only' cannot be used with '{other}'");
     }
     let change = match (verb.as_str(), &args.operands[..]) {
         ("status", []) => {
             ensure!(
                 args.value("--format").is_none_or(|format| format == "json")
-                    && args
-                        .value("--format-version")
-                        .is_none_or(|version| version == "1"),
+                    && args.value("--format-version").is_none_or(|version| version == "1"),
                 "only JSON of format version 1 is simulated"
             );
             return Ok(Verb::Status);
@@ -138,11 +101,7 @@ fn parse(args: &[String], old_bootc: bool) -> Result<Verb> {
         Some("required") => Some(SoftReboot::Required),
         Some(other) => bail!("invalid value '{other}' for '--soft-reboot'"),
     };
-    Ok(Verb::Change {
-        change,
-        soft_reboot,
-        apply: args.has("--apply"),
-    })
+    Ok(Verb::Change { change, soft_reboot, apply: args.has("--apply") })
 }
 
 fn print_status(session: &Session, in_container: bool) -> Result<()> {
@@ -152,10 +111,7 @@ fn print_status(session: &Session, in_container: bool) -> Result<()> {
     }
     let _sysroot = session.lock_sysroot()?;
     let faults = session.store.faults()?;
-    ensure!(
-        !faults.status_fails,
-        "Status: Loading sysroot: Input/output error"
-    );
+    ensure!(!faults.status_fails, "Status: Loading sysroot: Input/output error");
     match faults.status_output {
         Some(text) => say(text),
         None => say(status::document(&session.state()?)),
@@ -190,10 +146,7 @@ fn upgrade(session: &Session, download_only: bool) -> Result<bool> {
     );
     let origin = state.spec().context("No image source specified")?.clone();
     let image = pull(session, &origin)?;
-    if state
-        .staged
-        .is_some_and(|staged| staged.entry.image.digest == image.digest)
-    {
+    if state.staged.is_some_and(|staged| staged.entry.image.digest == image.digest) {
         set_lock(session, download_only)?;
         say("Staged update present, not changed.");
     } else if state.booted.image.digest == image.digest {
@@ -213,11 +166,7 @@ fn unlock(session: &Session) -> Result<()> {
 
 fn set_lock(session: &Session, locked: bool) -> Result<()> {
     session.update(|state| {
-        state
-            .staged
-            .as_mut()
-            .context("No staged deployment found")?
-            .locked = locked;
+        state.staged.as_mut().context("No staged deployment found")?.locked = locked;
         Ok(())
     })
 }
@@ -226,18 +175,10 @@ fn pull(session: &Session, origin: &Origin) -> Result<Image> {
     session.wait_while(|_, faults| faults.hold_pulls)?;
     let state = session.state()?;
     let fetch = || {
-        ensure!(
-            origin.transport == "registry",
-            "no such image in {}",
-            origin.transport
-        );
+        ensure!(origin.transport == "registry", "no such image in {}", origin.transport);
         let reference = Reference::parse(&origin.reference)?;
         // An index is never stored, so its digest always needs the registry.
-        if let Some(stored) = state
-            .stored
-            .iter()
-            .find(|image| image.digest == reference.version)
-        {
+        if let Some(stored) = state.stored.iter().find(|image| image.digest == reference.version) {
             return Ok(stored.clone());
         }
         let credentials = registry::host_credentials(&session.store.root(), &reference)?;
@@ -275,53 +216,35 @@ fn stage(session: &Session, origin: Origin, image: Image, locked: bool) -> Resul
         "Staging: Pulling bound images: Failed to pull image: manifest unknown"
     );
     touch(session)?;
-    say(format_args!(
-        "Queued for next boot: {reference}\n  Digest: {}",
-        image.digest
-    ));
+    say(format_args!("Queued for next boot: {reference}\n  Digest: {}", image.digest));
     Ok(())
 }
 
 fn rollback(session: &Session) -> Result<()> {
     let queued = session.update(|state| {
         let entry = state.rollback.as_ref().context("No rollback available")?;
-        ensure!(
-            entry.origin.is_some(),
-            "Rollback is not container image based"
-        );
+        ensure!(entry.origin.is_some(), "Rollback is not container image based");
         state.staged = None;
         state.rollback_queued = !state.rollback_queued;
         require_reboot(session)?;
         Ok(state.rollback_queued)
     })?;
     touch(session)?;
-    say(if queued {
-        "Next boot: rollback deployment"
-    } else {
-        "Next boot: current deployment"
-    });
+    say(if queued { "Next boot: rollback deployment" } else { "Next boot: current deployment" });
     Ok(())
 }
 
 fn prepare_soft_reboot(session: &Session, mode: SoftReboot) -> Result<()> {
     let capable = |state: &State| {
         let staged = state.staged.as_ref().map(|staged| &staged.entry);
-        staged
-            .filter(|entry| state.soft_reboot_capable(entry))
-            .cloned()
+        staged.filter(|entry| state.soft_reboot_capable(entry)).cloned()
     };
     session.update(|state| {
         let Some(entry) = capable(state) else {
-            ensure!(
-                mode == SoftReboot::Auto,
-                "Soft reboot was required, but the deployment is not capable of it"
-            );
+            ensure!(mode == SoftReboot::Auto, "Soft reboot was required, but the deployment is not capable of it");
             return Ok(());
         };
-        ensure!(
-            !session.store.faults()?.soft_reboot_fails,
-            "Soft reboot requires composefs"
-        );
+        ensure!(!session.store.faults()?.soft_reboot_fails, "Soft reboot requires composefs");
         power::set_next_root(&session.store, state, Some(entry))
     })
 }

@@ -4,6 +4,7 @@ mod args;
 mod bootc;
 mod journalctl;
 mod ostree;
+mod rm;
 mod systemctl;
 mod systemd_run;
 
@@ -18,7 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::store::{BY_HAND, Session, Store};
 use crate::units;
 
-pub const NAMES: [&str; 5] = ["bootc", "journalctl", "ostree", "systemctl", "systemd-run"];
+pub const NAMES: [&str; 6] = ["bootc", "journalctl", "ostree", "rm", "systemctl", "systemd-run"];
 
 /// Acts as the program that `argv[0]` names, or returns `None` if that is none of a host's.
 pub fn dispatch() -> Option<ExitCode> {
@@ -30,24 +31,13 @@ pub fn dispatch() -> Option<ExitCode> {
     let Err(error) = run(name, &called_as) else {
         return Some(ExitCode::SUCCESS);
     };
-    let prefix = if matches!(name, "bootc" | "ostree") {
-        "error: "
-    } else {
-        ""
-    };
+    let prefix = if matches!(name, "bootc" | "ostree") { "error: " } else { "" };
     let _ = writeln!(std::io::stderr(), "{prefix}{error:#}");
-    Some(
-        error
-            .downcast_ref::<Exit>()
-            .map_or(ExitCode::FAILURE, |exit| exit.code.into()),
-    )
+    Some(error.downcast_ref::<Exit>().map_or(ExitCode::FAILURE, |exit| exit.code.into()))
 }
 
 fn run(name: &str, called_as: &Path) -> Result<()> {
-    let args: Vec<_> = env::args_os()
-        .skip(1)
-        .map(|arg| arg.to_string_lossy().into_owned())
-        .collect();
+    let args: Vec<_> = env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned()).collect();
     let store = find_host(called_as)?;
     let by_hand = env::var_os(BY_HAND).is_some();
     if name == units::SUPERVISOR {
@@ -59,6 +49,7 @@ fn run(name: &str, called_as: &Path) -> Result<()> {
         "bootc" => bootc::run(&session, &args),
         "journalctl" => journalctl::run(&session, &args),
         "ostree" => ostree::run(&session, &args),
+        "rm" => rm::run(&session, &args),
         "systemctl" => systemctl::run(&session, &args),
         "systemd-run" => systemd_run::run(&session, &args),
         _ => bail!("{name} is not simulated"),
@@ -83,10 +74,7 @@ fn find_host(called_as: &Path) -> Result<Store> {
 /// other real program, out of reach.
 pub fn resolve(store: &Store, name: &str) -> Result<PathBuf> {
     let path = store.bin_dir().join(name);
-    ensure!(
-        NAMES.contains(&name) && path.exists(),
-        "Failed to find executable {name}: No such file or directory"
-    );
+    ensure!(NAMES.contains(&name) && path.exists(), "Failed to find executable {name}: No such file or directory");
     Ok(path)
 }
 

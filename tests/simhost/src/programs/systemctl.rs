@@ -15,47 +15,25 @@ const UPDATE_TIMER: &str = "bootc-fetch-apply-updates.timer";
 type Properties = Vec<(&'static str, String)>;
 
 pub fn run(session: &Session, args: &[String]) -> Result<()> {
-    let args = Args::parse(
-        args,
-        &[
-            "--property|-p=",
-            "--timestamp=",
-            "--value",
-            "--no-pager",
-            "--quiet|-q",
-        ],
-    )?;
+    let args = Args::parse(args, &["--property|-p=", "--timestamp=", "--value", "--no-pager", "--quiet|-q"])?;
     match args.operands[..] {
-        ["show"] => show(
-            &args,
-            manager_properties(session, args.value("--timestamp") == Some("unix"))?,
-        ),
+        ["show"] => show(&args, manager_properties(session, args.value("--timestamp") == Some("unix"))?),
         ["show", unit] => show(&args, unit_properties(session, unit)?),
         ["stop", unit] => stop(session, unit)?,
         ["reset-failed", unit] => reset_failed(session, unit)?,
         ["reboot"] => reboot(session, false)?,
         ["soft-reboot"] => reboot(session, true)?,
-        _ => bail!(
-            "Unknown command verb or wrong number of arguments in {:?}",
-            args.operands
-        ),
+        _ => bail!("Unknown command verb or wrong number of arguments in {:?}", args.operands),
     }
     Ok(())
 }
 
 /// Properties come in systemd's order, not the caller's, and an unknown one is left out silently.
 fn show(args: &Args, properties: Properties) {
-    let wanted: Vec<_> = args
-        .values("--property")
-        .flat_map(|list| list.split(','))
-        .collect();
+    let wanted: Vec<_> = args.values("--property").flat_map(|list| list.split(',')).collect();
     for (name, value) in properties {
         if wanted.is_empty() || wanted.contains(&name) {
-            say(if args.has("--value") {
-                value
-            } else {
-                format!("{name}={value}")
-            });
+            say(if args.has("--value") { value } else { format!("{name}={value}") });
         }
     }
 }
@@ -65,19 +43,10 @@ fn manager_properties(session: &Session, unix_time: bool) -> Result<Properties> 
     let started = if unix_time {
         format!("@{}", state.userspace_started)
     } else {
-        jiff::Timestamp::from_second(state.userspace_started)?
-            .strftime("%a %F %T UTC")
-            .to_string()
+        jiff::Timestamp::from_second(state.userspace_started)?.strftime("%a %F %T UTC").to_string()
     };
-    let system_state = if state.phase == Phase::Up {
-        "running"
-    } else {
-        "stopping"
-    };
-    let mut properties = vec![
-        ("UserspaceTimestamp", started),
-        ("SystemState", system_state.to_owned()),
-    ];
+    let system_state = if state.phase == Phase::Up { "running" } else { "stopping" };
+    let mut properties = vec![("UserspaceTimestamp", started), ("SystemState", system_state.to_owned())];
     if !session.store.faults()?.no_soft_reboot_counter {
         properties.push(("SoftRebootsCount", state.soft_reboots.to_string()));
     }
@@ -97,31 +66,24 @@ fn unit_properties(session: &Session, name: &str) -> Result<Properties> {
         None => ("loaded", "inactive", "dead"),
     };
     let properties = [
-        (
-            "Result",
-            unit.map_or(Outcome::Success, |unit| unit.outcome).name(),
-        ),
+        ("Result", unit.map_or(Outcome::Success, |unit| unit.outcome).name()),
         ("LoadState", load),
         ("ActiveState", active),
         ("SubState", sub),
         ("InvocationID", unit.map_or("", |unit| &unit.invocation)),
     ];
-    Ok(properties
-        .map(|(name, value)| (name, value.to_owned()))
-        .into())
+    Ok(properties.map(|(name, value)| (name, value.to_owned())).into())
 }
 
 fn stop(session: &Session, name: &str) -> Result<()> {
     if name == UPDATE_TIMER {
-        return session
-            .store
-            .set_faults(|faults| faults.update_timer_active = false);
+        return session.store.set_faults(|faults| faults.update_timer_active = false);
     }
     let supervisor = session.update(|state| {
-        let unit = state.units.get_mut(name).ok_or_else(|| Exit {
-            code: 5,
-            message: format!("Failed to stop {name}: Unit {name} not loaded."),
-        })?;
+        let unit = state
+            .units
+            .get_mut(name)
+            .ok_or_else(|| Exit { code: 5, message: format!("Failed to stop {name}: Unit {name} not loaded.") })?;
         units::stop(&session.store, name, unit)
     })?;
     if let Some(mut supervisor) = supervisor {
@@ -129,13 +91,8 @@ fn stop(session: &Session, name: &str) -> Result<()> {
     }
     // A second stop may have taken over from ours.
     session.wait_while(|state, _| {
-        let stopping = state
-            .units
-            .get(name)
-            .filter(|unit| matches!(unit.activity, Activity::Stopping { .. }));
-        stopping
-            .and_then(Unit::supervisor)
-            .is_some_and(Process::is_alive)
+        let stopping = state.units.get(name).filter(|unit| matches!(unit.activity, Activity::Stopping { .. }));
+        stopping.and_then(Unit::supervisor).is_some_and(Process::is_alive)
     })
 }
 
@@ -152,9 +109,6 @@ fn reset_failed(session: &Session, name: &str) -> Result<()> {
 }
 
 pub fn reboot(session: &Session, soft: bool) -> Result<()> {
-    ensure!(
-        !session.store.faults()?.ignore_reboot,
-        "Call to Reboot failed: Connection timed out"
-    );
+    ensure!(!session.store.faults()?.ignore_reboot, "Call to Reboot failed: Connection timed out");
     session.update(|state| power::request_reboot(&session.store, state, soft, session.by_hand))
 }

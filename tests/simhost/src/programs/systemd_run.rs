@@ -9,19 +9,8 @@ use crate::store::Session;
 use crate::units::{self, Exec, Service};
 
 pub fn run(session: &Session, args: &[String]) -> Result<()> {
-    let args = Args::parse(
-        args,
-        &[
-            "--quiet|-q",
-            "--no-block",
-            "--unit|-u=",
-            "--description=",
-            "--property|-p=",
-        ],
-    )?;
-    let unit = args
-        .value("--unit")
-        .context("only units with a name are simulated")?;
+    let args = Args::parse(args, &["--quiet|-q", "--no-block", "--unit|-u=", "--description=", "--property|-p="])?;
+    let unit = args.value("--unit").context("only units with a name are simulated")?;
     let name = format!("{}.service", unit.strip_suffix(".service").unwrap_or(unit));
     let mut supervisor = service(&args, session.by_hand)
         .and_then(|service| units::start(session, &name, service))
@@ -33,11 +22,7 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
 }
 
 fn service(args: &Args, by_hand: bool) -> Result<Service> {
-    let mut service = Service {
-        start: vec![exec(&args.operands, false)?],
-        by_hand,
-        ..Service::default()
-    };
+    let mut service = Service { start: vec![exec(&args.operands, false)?], by_hand, ..Service::default() };
     let mut oneshot = false;
     for property in args.values("--property") {
         match property.split_once('=') {
@@ -71,12 +56,6 @@ fn exec_line(line: &str) -> Result<Exec> {
 }
 
 fn exec(words: &[&str], may_fail: bool) -> Result<Exec> {
-    let (program, args) = words
-        .split_first()
-        .context("Command line to execute required.")?;
-    Ok(Exec {
-        program: (*program).to_owned(),
-        args: args.iter().map(|&arg| arg.to_owned()).collect(),
-        may_fail,
-    })
+    let (program, args) = words.split_first().context("Command line to execute required.")?;
+    Ok(Exec { program: (*program).to_owned(), args: args.iter().map(|&arg| arg.to_owned()).collect(), may_fail })
 }

@@ -1,0 +1,56 @@
+//! Finding the cluster the way kubectl does.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use bootc_coordinator::Apis;
+use bootc_shared::{
+    api::{ApiError, Objects, View},
+    daemon,
+};
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// The kubeconfig [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, global = true, value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The namespace that bootc-rollout is installed in
+    #[arg(short, long, global = true, default_value = "bootc-system")]
+    namespace: String,
+}
+
+pub struct Cluster {
+    pub apis: Apis,
+    pub namespace: String,
+}
+
+impl ClusterFlags {
+    pub async fn connect(&self) -> anyhow::Result<Cluster> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = async {
+            anyhow::Ok(match &self.kubeconfig {
+                Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+                None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
+                None => Config::infer().await?,
+            })
+        };
+        let client = daemon::client(config.await.context("found no cluster; check --kubeconfig and --context")?)?;
+        Ok(Cluster { apis: Apis::new(&client, &self.namespace), namespace: self.namespace.clone() })
+    }
+}
+
+/// The objects of a kind whose CRD need not be installed.
+pub async fn list_if_served<T: View>(objects: &Objects<T>) -> Result<Vec<T>, ApiError> {
+    match objects.list().await {
+        Err(error) if error.code == Some(404) => Ok(Vec::new()),
+        listed => listed,
+    }
+}

@@ -1,0 +1,33 @@
+//! `bootc-coordinator`: decides which digest each pool runs, and which node goes next.
+//!
+//! `session` wins the right to act, `run` is the loop, and `plan` the rules. What is
+//! public here is for `kubectl-bootc` alone, and is not an API.
+
+mod cache;
+mod crd;
+mod flags;
+mod leader;
+mod lookups;
+mod plan;
+mod pool;
+mod registry;
+mod run;
+mod session;
+mod world;
+mod write;
+
+use std::process::ExitCode;
+
+use bootc_shared::daemon;
+use clap::Parser;
+
+#[doc(hidden)]
+pub use crate::{leader::LeaderLease, pool::Pool, world::Apis};
+
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    let flags = flags::Flags::parse();
+    daemon::run(&flags.common, &flags.health_probe_bind_address, async |readiness, stop| {
+        session::run(&flags, &readiness, stop).await
+    })
+}

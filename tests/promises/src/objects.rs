@@ -95,6 +95,11 @@ pub struct Machine {
     pub starts_gated: bool,
 }
 
+/// A taint of the same key with another effect is not the gate.
+pub fn is_gate(key: &str, effect: &str) -> bool {
+    key == GATE && effect == "NoSchedule"
+}
+
 impl Machine {
     pub fn read(object: &Value) -> Self {
         let meta = Meta::read(object);
@@ -112,7 +117,7 @@ impl Machine {
                 || taints.iter().any(|(key, _)| SIGNAL_TAINTS.contains(&key.as_str()))
                 || SIGNAL_CONDITIONS.iter().any(|c| is_true(object, c)),
             registered: is_true(object, "Registered"),
-            starts_gated: items(&spec["startupTaints"]).iter().any(|t| t["key"] == GATE),
+            starts_gated: items(&spec["startupTaints"]).iter().any(|t| is_gate(&text(&t["key"]), &text(&t["effect"]))),
             taints,
             meta,
         }
@@ -123,7 +128,7 @@ impl Machine {
     }
 
     pub fn gated(&self) -> bool {
-        self.has_taint(GATE)
+        self.taints.iter().any(|(key, effect)| is_gate(key, effect))
     }
 
     pub fn skipped(&self) -> bool {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::Findings;
 use crate::marks::{self, Mark};
-use crate::objects::{GATE, MANAGED, Machine, Strings, is_report};
+use crate::objects::{MANAGED, Machine, Strings, is_gate, is_report};
 use crate::timeline::Timeline;
 use crate::track::Track;
 
@@ -70,7 +70,7 @@ fn foreign_change<'a>(before: &'a Machine, after: &'a Machine) -> Option<&'a str
     let labels = differing(&before.meta.labels, &after.meta.labels).filter(|key| *key != MANAGED);
     let annotations = differing(&before.meta.annotations, &after.meta.annotations).filter(|key| !is_report(key));
     let [old, new] = [before, after].map(|machine| machine.taints.iter().collect::<BTreeSet<_>>());
-    let removed = old.difference(&new).filter(|(key, _)| key != GATE);
+    let removed = old.difference(&new).filter(|(key, effect)| !is_gate(key, effect));
     let taint = removed.chain(new.difference(&old)).next().map(|(key, _)| key.as_str());
     labels.chain(annotations).find(|key| marks::ALL.iter().all(|mark| mark.key() != *key)).or(taint)
 }

@@ -171,3 +171,10 @@ fn a_deleted_pool_leaves_only_the_report_of_a_gated_node() {
     story.taints("n3", Other, &[GATE]).publish(json!([])).leave("n1").leave("n2").leave("n3");
     story.phase("n3", "Unmanaged", "NoPool").delete(Kind::Pool, "w", Coordinator).wait(5).keeps_all();
 }
+
+#[test]
+fn a_taint_of_the_gates_key_with_another_effect_lowers_no_cap() {
+    let mut story = Story::new();
+    story.cap(json!("100%")).node("n3", Other, json!({"spec": {"taints": [{"key": GATE, "effect": "NoExecute"}]}}));
+    story.wait(10).drain(SLOT, "n1").drain("w-slot-1", "n2").drain("w-slot-2", "n3").keeps_all();
+}

@@ -137,7 +137,7 @@ impl Story {
     }
 
     pub fn taints(&mut self, node: &str, by: Actor, keys: &[&str]) -> &mut Self {
-        let taints: Vec<_> = keys.iter().map(|key| json!({"key": key})).collect();
+        let taints: Vec<_> = keys.iter().map(|key| json!({"key": key, "effect": "NoSchedule"})).collect();
         self.node(node, by, json!({"spec": {"taints": taints}}))
     }
 

@@ -1,0 +1,13 @@
+//! Nodes that join, parties that are gone, and a coordinator outside its cluster.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod admission;
+mod held_rollout;
+mod join_lane;
+mod join_timeout;
+mod joining;
+mod management_side;
+mod pool_deletion;
+mod rescue;

@@ -1,0 +1,13 @@
+//! Living with Karpenter, Cluster Autoscaler and the node termination handler.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod autoscaler_signals;
+mod autoscaling;
+mod blocking_pods;
+mod churn;
+mod forceful_disruption;
+mod karpenter_races;
+mod node_claims;
+mod protection;

@@ -102,7 +102,11 @@ async fn a_user_drives_a_testbed_from_the_shell_and_sigterm_leaves_no_process() 
         "apiVersion": "node.bootc.dev/v1alpha1",
         "kind": "BootcNodePool",
         "metadata": {"name": POOL},
-        "spec": {"nodeSelector": {"matchLabels": {"role": "worker"}}, "image": {"ref": v2}, "rollout": {"maxUnavailable": 2}},
+        "spec": {
+            "nodeSelector": {"matchLabels": {"role": "worker"}},
+            "image": {"ref": v2},
+            "rollout": {"maxUnavailable": 2},
+        },
     });
     let manifest = temporary.path().join("pool.json");
     fs::write(&manifest, pool.to_string())?;

@@ -1,5 +1,7 @@
 //! What lies staged on a host while it waits, and what becomes of its pulls.
 
+use simhost::HostEventKind;
+
 use crate::{evidence::*, support::*};
 
 /// The name of the image that is staged and locked, if there is one.
@@ -89,7 +91,7 @@ fn a_pull_outlives_its_agent_but_not_its_target_and_a_failed_one_leaves_nothing(
         assert_eq!(pulls(s, "retargeted")?, [v2.reference(), v3.reference()]);
         let events = s.machine("retargeted")?.host().events()?;
         let staged_v2 = events.iter().any(|event| {
-            matches!(&event.kind, simhost::HostEventKind::Deployments { staged: Some(it), .. } if it.digest == v2.digest)
+            matches!(&event.kind, HostEventKind::Deployments { staged: Some(it), .. } if it.digest == v2.digest)
         });
         assert!(!staged_v2, "the abandoned pull went on");
 

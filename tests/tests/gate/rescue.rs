@@ -65,7 +65,8 @@ fn the_coordinator_rescues_a_node_that_never_comes_back_so_that_karpenter_replac
         chosen.release();
         karpenter.wait_until_gone(NODE).await?;
         until("the slot to be freed", async || Ok(s.list(Kind::Slot).await?.is_empty())).await?;
-        let pool = s.wait(Kind::Pool, POOL, "the node to go", |pool| pool["status"]["nodeCount"] == 0).await?;
+        let empty = |pool: &Object| pool["status"]["nodeCount"].as_u64().unwrap_or(0) == 0;
+        let pool = s.wait(Kind::Pool, POOL, "the node to go", empty).await?;
         assert_eq!(pool["status"]["failures"][0]["name"], NODE);
         assert_eq!(pool.condition("Degraded")["reason"], "RolloutHalted");
         Ok(())

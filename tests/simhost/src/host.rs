@@ -29,8 +29,7 @@ impl Host {
     pub fn install(dir: &Path, exe: &Path, image: &str, options: HostOptions) -> Result<Self> {
         let host = Self::lay_out(dir, exe, image, options)
             .with_context(|| format!("installing {image} in {}", dir.display()))?;
-        host.store
-            .update(|state| host.store.log(state.deployments()))?;
+        host.store.update(|state| host.store.log(state.deployments()))?;
         host.boot()?;
         Ok(host)
     }
@@ -49,13 +48,7 @@ impl Host {
         };
         let store = Store::create(dir, exe, &State::installed(options.clone(), origin, pulled))?;
 
-        for path in [
-            "etc/ostree",
-            "etc/systemd/system",
-            "ostree/bootc",
-            "usr/lib/ostree",
-            "var/lib",
-        ] {
+        for path in ["etc/ostree", "etc/systemd/system", "ostree/bootc", "usr/lib/ostree", "var/lib"] {
             fs::create_dir_all(store.root().join(path))?;
         }
         if let Some(text) = &options.auth_json {
@@ -74,9 +67,7 @@ impl Host {
 
     /// The host that was installed in `dir` earlier.
     pub fn open(dir: &Path) -> Result<Self> {
-        Ok(Self {
-            store: Store::open(dir)?,
-        })
+        Ok(Self { store: Store::open(dir)? })
     }
 
     /// The whole `PATH` of a process on this host.
@@ -109,8 +100,7 @@ impl Host {
 
     /// A person's `systemctl reboot`, which no fault prevents.
     pub fn request_reboot(&self) -> Result<()> {
-        self.store
-            .update(|state| power::request_reboot(&self.store, state, false, true))
+        self.store.update(|state| power::request_reboot(&self.store, state, false, true))
     }
 
     /// Stops the units, finalizes the staged deployment unless it is locked, and turns off.

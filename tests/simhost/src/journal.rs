@@ -19,19 +19,9 @@ pub struct Line {
     pub message: String,
 }
 
-pub fn write(
-    store: &Store,
-    boot: u32,
-    unit: &str,
-    invocation: Option<&str>,
-    message: &str,
-) -> Result<()> {
-    let line = Line {
-        boot,
-        unit: unit.to_owned(),
-        invocation: invocation.map(str::to_owned),
-        message: message.to_owned(),
-    };
+pub fn write(store: &Store, boot: u32, unit: &str, invocation: Option<&str>, message: &str) -> Result<()> {
+    let line =
+        Line { boot, unit: unit.to_owned(), invocation: invocation.map(str::to_owned), message: message.to_owned() };
     append_line(&store.path(FILE), &line)
 }
 

@@ -38,19 +38,12 @@ pub fn install(store: &Store, reference: &Reference, strict: bool) -> Result<()>
 }
 
 pub fn check(store: &Store, reference: &Reference) -> Result<()> {
-    let text =
-        std::fs::read(store.root().join(PATH)).with_context(|| format!("reading /{PATH}"))?;
-    let policy: Policy =
-        serde_json::from_slice(&text).with_context(|| format!("parsing /{PATH}"))?;
+    let text = std::fs::read(store.root().join(PATH)).with_context(|| format!("reading /{PATH}"))?;
+    let policy: Policy = serde_json::from_slice(&text).with_context(|| format!("parsing /{PATH}"))?;
     let accepts = |rule: &[Requirement]| rule.iter().all(|each| each.r#type == ACCEPT);
-    ensure!(
-        !accepts(&policy.default),
-        "containers-policy.json specifies a default of `{ACCEPT}`; refusing usage"
-    );
-    let rule = policy
-        .transports
-        .get("docker")
-        .and_then(|rules| reference.scopes().iter().find_map(|scope| rules.get(scope)));
+    ensure!(!accepts(&policy.default), "containers-policy.json specifies a default of `{ACCEPT}`; refusing usage");
+    let rule =
+        policy.transports.get("docker").and_then(|rules| reference.scopes().iter().find_map(|scope| rules.get(scope)));
     ensure!(
         rule.is_some_and(|rule| accepts(rule)),
         "Source image rejected: {}/{} has no signature that the policy accepts",

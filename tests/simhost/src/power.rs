@@ -61,9 +61,7 @@ pub fn set_next_root(store: &Store, state: &mut State, entry: Option<Entry>) -> 
 pub fn request_reboot(store: &Store, state: &mut State, soft: bool, by_hand: bool) -> Result<()> {
     ensure!(!state.is_off(), "the host is off");
     if state.phase == Phase::Up {
-        state.phase = Phase::ShuttingDown {
-            soft: soft || state.next_root.is_some(),
-        };
+        state.phase = Phase::ShuttingDown { soft: soft || state.next_root.is_some() };
         store.log(HostEventKind::RebootRequested { by_hand })?;
     }
     Ok(())
@@ -77,11 +75,7 @@ pub fn shut_down(store: &Store) -> Result<()> {
             Phase::ShuttingDown { .. } => {}
         }
         store.end_epoch(state)?;
-        state
-            .units
-            .iter_mut()
-            .map(|(name, unit)| units::stop(store, name, unit))
-            .collect()
+        state.units.iter_mut().map(|(name, unit)| units::stop(store, name, unit)).collect()
     })?;
     for mut supervisor in stopping.into_iter().flatten() {
         supervisor.wait()?;
@@ -102,24 +96,14 @@ fn finalize(store: &Store, state: &mut State, soft: bool) -> Result<bool> {
         // The lock has no say here.
         state.next_root.clone()
     } else {
-        state
-            .staged
-            .clone()
-            .filter(|staged| !staged.locked)
-            .map(|staged| staged.entry)
+        state.staged.clone().filter(|staged| !staged.locked).map(|staged| staged.entry)
     };
     let Some(next) = next else {
         return Ok(soft);
     };
     state.staged = None;
     if next.image.fault == Some(ImageFault::FinalizeFails) {
-        journal::write(
-            store,
-            state.boots,
-            FINALIZE_UNIT,
-            None,
-            &format!("error: {FINALIZE_ERROR}"),
-        )?;
+        journal::write(store, state.boots, FINALIZE_UNIT, None, &format!("error: {FINALIZE_ERROR}"))?;
         state.finalize_error = Some(FINALIZE_ERROR.to_owned());
         return Ok(false);
     }
@@ -139,9 +123,7 @@ fn go_off(store: &Store, state: &mut State, soft: bool) -> Result<()> {
     store.end_epoch(state)?;
     state.units.values().try_for_each(Unit::kill)?;
     // systemd carries failed units over a soft reboot, and ostree keeps what is staged in /run.
-    state
-        .units
-        .retain(|_, unit| soft && unit.supervisor().is_none());
+    state.units.retain(|_, unit| soft && unit.supervisor().is_none());
     if !soft {
         state.staged = None;
     }
@@ -177,10 +159,7 @@ pub fn choose_previous(store: &Store) -> Result<()> {
 
 fn next_deployment(state: &State, soft: bool) -> &Entry {
     // A queued rollback is the boot loader's business, which a soft reboot skips.
-    let queued = state
-        .rollback
-        .as_ref()
-        .filter(|_| state.rollback_queued && !soft);
+    let queued = state.rollback.as_ref().filter(|_| state.rollback_queued && !soft);
     state.finalized.as_ref().or(queued).unwrap_or(&state.booted)
 }
 
@@ -211,32 +190,16 @@ fn start_userspace(store: &Store, state: &mut State, soft: bool) -> Result<()> {
     state.userspace_started = Timestamp::now().as_second();
 
     let faults = store.faults()?;
-    let saved = state
-        .finalize_error
-        .take()
-        .filter(|_| faults.finalize_error_saved);
+    let saved = state.finalize_error.take().filter(|_| faults.finalize_error_saved);
     let complaint = saved
         .map(|cause| format!("error: {FINALIZE_UNIT} failed on previous boot: {cause}"))
-        .or_else(|| {
-            faults
-                .boot_complete_fails
-                .then(|| "error: Remounting /boot: Invalid argument".to_owned())
-        });
+        .or_else(|| faults.boot_complete_fails.then(|| "error: Remounting /boot: Invalid argument".to_owned()));
     if let Some(complaint) = complaint {
         let unit = Unit::failed();
-        journal::write(
-            store,
-            state.boots,
-            BOOT_COMPLETE_UNIT,
-            Some(&unit.invocation),
-            &complaint,
-        )?;
+        journal::write(store, state.boots, BOOT_COMPLETE_UNIT, Some(&unit.invocation), &complaint)?;
         state.units.insert(BOOT_COMPLETE_UNIT.to_owned(), unit);
     }
-    store.log(HostEventKind::Booted {
-        boot_id: state.boot_id.clone(),
-        soft,
-    })
+    store.log(HostEventKind::Booted { boot_id: state.boot_id.clone(), soft })
 }
 
 fn start_kernel(store: &Store, state: &mut State) -> Result<()> {
@@ -246,10 +209,7 @@ fn start_kernel(store: &Store, state: &mut State) -> Result<()> {
     for dash in [8, 13, 18, 23] {
         state.boot_id.insert(dash, '-');
     }
-    store.write_host_file(
-        "proc/sys/kernel/random/boot_id",
-        &format!("{}\n", state.boot_id),
-    )?;
+    store.write_host_file("proc/sys/kernel/random/boot_id", &format!("{}\n", state.boot_id))?;
     let run = store.root().join("run");
     unless_absent(fs::remove_dir_all(&run))?;
     fs::create_dir_all(run.join("ostree"))?;

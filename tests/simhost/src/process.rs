@@ -21,10 +21,7 @@ struct Stat {
 impl Process {
     pub fn find(pid: u32) -> Result<Self> {
         let stat = stat(pid).with_context(|| format!("reading /proc/{pid}/stat"))?;
-        Ok(Self {
-            pid,
-            started: stat.started,
-        })
+        Ok(Self { pid, started: stat.started })
     }
 
     pub fn current() -> Result<Self> {

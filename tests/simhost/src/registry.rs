@@ -14,11 +14,7 @@ use sha2::{Digest, Sha256};
 use crate::state::Image;
 
 /// The first of these that exists is used alone.
-const AUTH_FILES: [&str; 3] = [
-    "run/ostree/auth.json",
-    "etc/ostree/auth.json",
-    "usr/lib/ostree/auth.json",
-];
+const AUTH_FILES: [&str; 3] = ["run/ostree/auth.json", "etc/ostree/auth.json", "usr/lib/ostree/auth.json"];
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, \
     application/vnd.oci.image.index.v1+json, \
@@ -36,38 +32,23 @@ pub struct Reference<'a> {
 
 impl<'a> Reference<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
-        let (name, digest) = text
-            .split_once('@')
-            .map_or((text, None), |(name, digest)| (name, Some(digest)));
+        let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
         let (registry, path) = match name.split_once('/') {
             Some((host, path)) if host == "localhost" || host.contains(['.', ':']) => (host, path),
             _ => ("docker.io", name),
         };
         let (repository, tag) = path.split_once(':').unwrap_or((path, "latest"));
         let version = digest.unwrap_or(tag);
-        let is_plain = |part: &str| {
-            !part.is_empty()
-                && part
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c))
-        };
-        ensure!(
-            is_plain(repository) && is_plain(version),
-            "invalid reference format: {text:?}"
-        );
-        Ok(Self {
-            registry,
-            repository,
-            version,
-        })
+        let is_plain =
+            |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c));
+        ensure!(is_plain(repository) && is_plain(version), "invalid reference format: {text:?}");
+        Ok(Self { registry, repository, version })
     }
 
     /// The keys that credentials and policy rules can have for this image, the narrowest first.
     pub fn scopes(&self) -> Vec<String> {
         let name = format!("{}/{}", self.registry, self.repository);
-        std::iter::successors(Some(name.as_str()), |scope| Some(scope.rsplit_once('/')?.0))
-            .map(str::to_owned)
-            .collect()
+        std::iter::successors(Some(name.as_str()), |scope| Some(scope.rsplit_once('/')?.0)).map(str::to_owned).collect()
     }
 }
 
@@ -76,8 +57,7 @@ pub fn host_credentials(root: &Path, reference: &Reference) -> Result<Option<Str
     let Some(path) = AUTH_FILES.iter().find(|path| root.join(path).exists()) else {
         return Ok(None);
     };
-    let text =
-        std::fs::read_to_string(root.join(path)).with_context(|| format!("reading /{path}"))?;
+    let text = std::fs::read_to_string(root.join(path)).with_context(|| format!("reading /{path}"))?;
     credentials(&text, reference).with_context(|| format!("parsing /{path}"))
 }
 
@@ -93,34 +73,19 @@ pub fn credentials(auth_json: &str, reference: &Reference) -> Result<Option<Stri
         };
         by_scope.extend(entry["auth"].as_str().map(|auth| (scope, auth)));
     }
-    let found = reference
-        .scopes()
-        .iter()
-        .find_map(|scope| by_scope.get(scope.as_str()).copied());
+    let found = reference.scopes().iter().find_map(|scope| by_scope.get(scope.as_str()).copied());
     Ok(found.map(str::to_owned))
 }
 
 /// Fetches the image for `architecture`. Its layers hold nothing that matters here, and stay put.
-pub fn pull(
-    reference: &Reference,
-    architecture: &str,
-    credentials: Option<String>,
-) -> Result<Image> {
+pub fn pull(reference: &Reference, architecture: &str, credentials: Option<String>) -> Result<Image> {
     let pull = || {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let mut repository = Repository {
-            client: client()?,
-            reference,
-            credentials,
-            authorization: None,
-        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let mut repository = Repository { client: client()?, reference, credentials, authorization: None };
         runtime.block_on(repository.image(architecture))
     };
     // On a thread of its own, because the caller's may belong to another runtime.
-    std::thread::scope(|scope| scope.spawn(pull).join())
-        .map_err(|_| anyhow!("the pull panicked"))?
+    std::thread::scope(|scope| scope.spawn(pull).join()).map_err(|_| anyhow!("the pull panicked"))?
 }
 
 fn client() -> Result<Client> {
@@ -171,16 +136,13 @@ impl Repository<'_> {
                 .context("choosing image instance")?;
             (digest, manifest) = self.document("manifest", platform).await?;
         }
-        let config = manifest["config"]["digest"]
-            .as_str()
-            .context("the manifest has no config")?;
+        let config = manifest["config"]["digest"].as_str().context("the manifest has no config")?;
         let (_, config) = self.document("blob", config).await?;
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let labels = &config["config"]["Labels"];
         Ok(Image {
             digest,
-            architecture: text(&config["architecture"])
-                .context("the config has no architecture")?,
+            architecture: text(&config["architecture"]).context("the config has no architecture")?,
             version: text(&labels["org.opencontainers.image.version"]),
             created: text(&config["created"]),
             kernel: text(&labels["testbed.bootc.dev/kernel"]),
@@ -191,11 +153,7 @@ impl Repository<'_> {
 
     /// A manifest or a blob, with its digest.
     async fn document(&mut self, kind: &str, name: &str) -> Result<(String, Value)> {
-        let &Reference {
-            registry,
-            repository,
-            ..
-        } = self.reference;
+        let &Reference { registry, repository, .. } = self.reference;
         let context = || format!("reading {kind} {name} in {registry}/{repository}");
         let url = format!("http://{registry}/v2/{repository}/{kind}s/{name}");
         let body = self.download(&url).await.with_context(context)?;
@@ -211,9 +169,7 @@ impl Repository<'_> {
         let mut response = self.get(url.clone(), self.authorization.as_deref()).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             let challenge = response.headers().get(WWW_AUTHENTICATE);
-            let challenge = challenge
-                .and_then(|value| value.to_str().ok())
-                .unwrap_or_default();
+            let challenge = challenge.and_then(|value| value.to_str().ok()).unwrap_or_default();
             self.authorization = self.answer(challenge).await?;
             if self.authorization.is_some() {
                 response = self.get(url, self.authorization.as_deref()).await?;
@@ -224,10 +180,7 @@ impl Repository<'_> {
 
     /// The `Authorization` header that `challenge` asks for.
     async fn answer(&self, challenge: &str) -> Result<Option<String>> {
-        let basic = self
-            .credentials
-            .as_ref()
-            .map(|credentials| format!("Basic {credentials}"));
+        let basic = self.credentials.as_ref().map(|credentials| format!("Basic {credentials}"));
         let Some(parameters) = challenge.strip_prefix("Bearer ") else {
             return Ok(basic);
         };
@@ -238,22 +191,14 @@ impl Repository<'_> {
         let token = async {
             let mut url = loopback_url(parameter("realm").context("the challenge has no realm")?)?;
             url.query_pairs_mut()
-                .append_pair(
-                    "scope",
-                    &format!("repository:{}:pull", self.reference.repository),
-                )
+                .append_pair("scope", &format!("repository:{}:pull", self.reference.repository))
                 .extend_pairs(parameter("service").map(|service| ("service", service)));
             let reply = body(self.get(url, basic.as_deref()).await?).await?;
             let reply: Value = serde_json::from_slice(&reply)?;
             let token = reply["token"].as_str().or(reply["access_token"].as_str());
-            token
-                .map(|token| format!("Bearer {token}"))
-                .context("the reply has no token")
+            token.map(|token| format!("Bearer {token}")).context("the reply has no token")
         };
-        token
-            .await
-            .map(Some)
-            .context("unable to retrieve auth token")
+        token.await.map(Some).context("unable to retrieve auth token")
     }
 
     async fn get(&self, url: Url, authorization: Option<&str>) -> Result<Response> {
@@ -262,10 +207,7 @@ impl Repository<'_> {
             request = request.header(AUTHORIZATION, authorization);
         }
         let registry = self.reference.registry;
-        request
-            .send()
-            .await
-            .with_context(|| format!("pinging container registry {registry}"))
+        request.send().await.with_context(|| format!("pinging container registry {registry}"))
     }
 }
 
@@ -302,10 +244,7 @@ mod tests {
         ] {
             let error = loopback_url(url).err().map(|error| error.to_string());
             assert_eq!(error.is_none(), resolves, "{url}");
-            assert!(
-                error.is_none_or(|error| error.ends_with("no such host")),
-                "{url}"
-            );
+            assert!(error.is_none_or(|error| error.ends_with("no such host")), "{url}");
         }
     }
 
@@ -321,11 +260,7 @@ mod tests {
             ("a.invalid/teams/os:v1", Some("registry")),
             ("b.invalid/os", None),
         ] {
-            assert_eq!(
-                credentials(file, &Reference::parse(image)?)?.as_deref(),
-                expected,
-                "{image}"
-            );
+            assert_eq!(credentials(file, &Reference::parse(image)?)?.as_deref(), expected, "{image}");
         }
         Ok(())
     }

@@ -139,14 +139,9 @@ impl State {
     pub fn deployments(&self) -> HostEventKind {
         let staged = self.staged.as_ref();
         // A finalized deployment counts as staged until it boots, so one event shows the move.
-        let waiting = staged
-            .map(|staged| &staged.entry)
-            .or(self.finalized.as_ref());
+        let waiting = staged.map(|staged| &staged.entry).or(self.finalized.as_ref());
         HostEventKind::Deployments {
-            booted: self
-                .booted
-                .deployment()
-                .filter(|_| !self.options.not_ostree),
+            booted: self.booted.deployment().filter(|_| !self.options.not_ostree),
             staged: waiting.and_then(Entry::deployment),
             staged_locked: staged.is_some_and(|staged| staged.locked),
             rollback_queued: self.rollback_queued,
@@ -157,9 +152,6 @@ impl State {
 
 impl Entry {
     fn deployment(&self) -> Option<Deployment> {
-        Some(Deployment {
-            reference: self.origin.as_ref()?.reference.clone(),
-            digest: self.image.digest.clone(),
-        })
+        Some(Deployment { reference: self.origin.as_ref()?.reference.clone(), digest: self.image.digest.clone() })
     }
 }

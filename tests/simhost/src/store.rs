@@ -35,16 +35,9 @@ pub struct Store {
 impl Store {
     pub fn create(dir: &Path, exe: &Path, state: &State) -> Result<Self> {
         fs::create_dir_all(dir.join("bin"))?;
-        let store = Self {
-            dir: dir.canonicalize()?,
-        };
-        ensure!(
-            !store.path(STATE).exists(),
-            "a host is installed there already"
-        );
-        let exe = exe
-            .canonicalize()
-            .with_context(|| format!("finding {}", exe.display()))?;
+        let store = Self { dir: dir.canonicalize()? };
+        ensure!(!store.path(STATE).exists(), "a host is installed there already");
+        let exe = exe.canonicalize().with_context(|| format!("finding {}", exe.display()))?;
         std::os::unix::fs::symlink(exe, store.exe())?;
         File::create(store.path(EVENTS))?;
         store.write(FAULTS, &Faults::default())?;
@@ -53,14 +46,8 @@ impl Store {
     }
 
     pub fn open(dir: &Path) -> Result<Self> {
-        ensure!(
-            dir.join(STATE).is_file(),
-            "{} is not a simulated host",
-            dir.display()
-        );
-        Ok(Self {
-            dir: dir.canonicalize()?,
-        })
+        ensure!(dir.join(STATE).is_file(), "{} is not a simulated host", dir.display());
+        Ok(Self { dir: dir.canonicalize()? })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -91,10 +78,7 @@ impl Store {
     /// `program` with the environment of a process on this host.
     pub fn command(&self, program: &Path, by_hand: bool) -> Command {
         let mut command = Command::new(program);
-        command
-            .env_clear()
-            .env("PATH", self.bin_dir())
-            .stdin(Stdio::null());
+        command.env_clear().env("PATH", self.bin_dir()).stdin(Stdio::null());
         if by_hand {
             command.env(BY_HAND, "1");
         }
@@ -134,13 +118,7 @@ impl Store {
 
     /// Call it within [`Self::update`], whose lock keeps the log in the order of its timestamps.
     pub fn log(&self, kind: HostEventKind) -> Result<()> {
-        append_line(
-            &self.path(EVENTS),
-            &HostEvent {
-                at: Timestamp::now(),
-                kind,
-            },
-        )
+        append_line(&self.path(EVENTS), &HostEvent { at: Timestamp::now(), kind })
     }
 
     pub fn events_since(&self, offset: u64) -> Result<(Vec<HostEvent>, u64)> {
@@ -196,19 +174,12 @@ impl Session {
     pub fn begin(store: Store, by_hand: bool) -> Result<Self> {
         let state = store.state()?;
         ensure!(!state.is_off(), "the host is off");
-        Ok(Self {
-            store,
-            by_hand,
-            epoch: state.epoch,
-        })
+        Ok(Self { store, by_hand, epoch: state.epoch })
     }
 
     pub fn log_command(&self, argv: Vec<String>) -> Result<()> {
         let _lock = self.store.lock()?;
-        self.store.log(HostEventKind::Command {
-            argv,
-            by_hand: self.by_hand,
-        })
+        self.store.log(HostEventKind::Command { argv, by_hand: self.by_hand })
     }
 
     pub fn state(&self) -> Result<State> {

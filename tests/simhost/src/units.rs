@@ -78,12 +78,7 @@ impl Outcome {
 impl Unit {
     fn new(service: Service, activity: Activity, outcome: Outcome) -> Self {
         let invocation = format!("{:032x}", rand::random::<u128>());
-        Self {
-            service,
-            invocation,
-            activity,
-            outcome,
-        }
+        Self { service, invocation, activity, outcome }
     }
 
     /// One of the image's own services, which has run and failed.
@@ -98,16 +93,16 @@ impl Unit {
             Activity::Stopping { .. } => self.outcome != Outcome::Success,
             Activity::Exited | Activity::Failed => false,
         };
-        busy && self.service.start.first().is_some_and(|exec| {
-            exec.program == "bootc" && exec.args.first().is_some_and(|verb| verb == "switch")
-        })
+        busy && self
+            .service
+            .start
+            .first()
+            .is_some_and(|exec| exec.program == "bootc" && exec.args.first().is_some_and(|verb| verb == "switch"))
     }
 
     pub fn supervisor(&self) -> Option<Process> {
         match self.activity {
-            Activity::Starting { supervisor } | Activity::Stopping { supervisor } => {
-                Some(supervisor)
-            }
+            Activity::Starting { supervisor } | Activity::Stopping { supervisor } => Some(supervisor),
             Activity::Exited | Activity::Failed => None,
         }
     }
@@ -124,14 +119,8 @@ pub fn start(session: &Session, name: &str, service: Service) -> Result<Child> {
         programs::resolve(&session.store, &exec.program)?;
     }
     session.update(|state| {
-        ensure!(
-            state.phase == Phase::Up,
-            "Transaction for {name}/start is destructive"
-        );
-        ensure!(
-            !state.units.contains_key(name),
-            "Unit {name} was already loaded or has a fragment file"
-        );
+        ensure!(state.phase == Phase::Up, "Transaction for {name}/start is destructive");
+        ensure!(!state.units.contains_key(name), "Unit {name} was already loaded or has a fragment file");
         let (child, supervisor) = spawn_supervisor(&session.store, name, &service)?;
         let unit = Unit::new(service, Activity::Starting { supervisor }, Outcome::Success);
         state.units.insert(name.to_owned(), unit);
@@ -174,15 +163,9 @@ fn spawn_supervisor(store: &Store, name: &str, service: &Service) -> Result<(Chi
 pub fn supervise(store: Store, by_hand: bool, name: &str) -> Result<()> {
     let me = Process::current()?;
     // The lock is free only once our parent has recorded us, or has died without doing so.
-    let (unit, boot) =
-        store.update(|state| Ok((own_unit(state, name, me)?.clone(), state.boots)))?;
+    let (unit, boot) = store.update(|state| Ok((own_unit(state, name, me)?.clone(), state.boots)))?;
     let session = Session::begin(store, by_hand)?;
-    let run = Run {
-        session: &session,
-        name,
-        invocation: &unit.invocation,
-        boot,
-    };
+    let run = Run { session: &session, name, invocation: &unit.invocation, boot };
 
     let mut outcome = unit.outcome;
     if matches!(unit.activity, Activity::Starting { .. }) {
@@ -191,11 +174,7 @@ pub fn supervise(store: Store, by_hand: bool, name: &str) -> Result<()> {
         session.update(|state| {
             let unit = own_unit(state, name, me)?;
             unit.outcome = outcome;
-            unit.activity = if remains {
-                Activity::Exited
-            } else {
-                Activity::Stopping { supervisor: me }
-            };
+            unit.activity = if remains { Activity::Exited } else { Activity::Stopping { supervisor: me } };
             Ok(())
         })?;
         if remains {
@@ -222,10 +201,7 @@ pub fn supervise(store: Store, by_hand: bool, name: &str) -> Result<()> {
 }
 
 fn own_unit<'a>(state: &'a mut State, name: &str, me: Process) -> Result<&'a mut Unit> {
-    let unit = state
-        .units
-        .get_mut(name)
-        .filter(|unit| unit.supervisor() == Some(me));
+    let unit = state.units.get_mut(name).filter(|unit| unit.supervisor() == Some(me));
     unit.with_context(|| format!("{name} is not this supervisor's"))
 }
 
@@ -242,14 +218,9 @@ impl Run<'_> {
     fn all(&self, commands: &[Exec], timeout: Option<Duration>) -> Outcome {
         let began = Instant::now();
         for exec in commands {
-            let left = timeout.map_or(Duration::MAX, |timeout| {
-                timeout.saturating_sub(began.elapsed())
-            });
+            let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(began.elapsed()));
             let outcome = self.one(exec, left).unwrap_or_else(|error| {
-                self.print(&format!(
-                    "Failed at step EXEC spawning {}: {error:#}",
-                    exec.program
-                ));
+                self.print(&format!("Failed at step EXEC spawning {}: {error:#}", exec.program));
                 Outcome::ExitCode
             });
             if outcome == Outcome::Timeout || (outcome != Outcome::Success && !exec.may_fail) {
@@ -263,10 +234,7 @@ impl Run<'_> {
         let store = &self.session.store;
         let (output, writer) = std::io::pipe()?;
         let mut child = store
-            .command(
-                &programs::resolve(store, &exec.program)?,
-                self.session.by_hand,
-            )
+            .command(&programs::resolve(store, &exec.program)?, self.session.by_hand)
             .args(&exec.args)
             .stdout(writer.try_clone()?)
             .stderr(writer)
@@ -274,10 +242,7 @@ impl Run<'_> {
         let (closed, on_close) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
-                BufReader::new(output)
-                    .lines()
-                    .map_while(Result::ok)
-                    .for_each(|line| self.print(&line));
+                BufReader::new(output).lines().map_while(Result::ok).for_each(|line| self.print(&line));
                 drop(closed);
             });
             if on_close.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -298,12 +263,6 @@ impl Run<'_> {
 
     fn print(&self, message: &str) {
         // A supervisor has nowhere but the journal to say that the journal failed.
-        let _ = journal::write(
-            &self.session.store,
-            self.boot,
-            self.name,
-            Some(self.invocation),
-            message,
-        );
+        let _ = journal::write(&self.session.store, self.boot, self.name, Some(self.invocation), message);
     }
 }

@@ -32,23 +32,14 @@ impl Fixture {
         let (v1, v2) = (registry.image("v1", &[]), registry.image("v2", &[]));
         let exe = Path::new(env!("CARGO_BIN_EXE_simhost"));
         let host = Host::install(dir.path(), exe, &v1, options).unwrap();
-        Self {
-            host,
-            registry,
-            v1,
-            v2,
-            _dir: dir,
-        }
+        Self { host, registry, v1, v2, _dir: dir }
     }
 
     /// A command as the agent runs it. It is named by its path, so it is never this machine's.
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split(' ');
         let mut command = Command::new(self.host.bin_dir().join(words.next().unwrap()));
-        command
-            .args(words)
-            .env_clear()
-            .env("PATH", self.host.bin_dir());
+        command.args(words).env_clear().env("PATH", self.host.bin_dir());
         command
     }
 
@@ -121,12 +112,7 @@ impl Fixture {
     }
 
     pub fn events(&self) -> Vec<HostEventKind> {
-        self.host
-            .events()
-            .unwrap()
-            .into_iter()
-            .map(|event| event.kind)
-            .collect()
+        self.host.events().unwrap().into_iter().map(|event| event.kind).collect()
     }
 
     pub fn has_run(&self, line: &str) -> bool {

@@ -23,11 +23,7 @@ fn an_index_survives_only_in_the_reference() {
 fn an_index_without_the_platform_is_refused() {
     let f = Fixture::new();
     let switch = format!("bootc switch {}", f.registry.index(&f.v2, "arm64"));
-    f.fails(
-        &switch,
-        1,
-        "no image found in image index for architecture \"amd64\"",
-    );
+    f.fails(&switch, 1, "no image found in image index for architecture \"amd64\"");
 }
 
 #[test]
@@ -47,11 +43,7 @@ fn a_failure_names_the_registry_and_the_cause() {
         (502, "received unexpected HTTP status: 502"),
     ] {
         f.registry.set_mode(Mode::Failing(status));
-        f.fails(
-            &format!("bootc switch {}", f.v2),
-            1,
-            &format!("in {}/os: {cause}", f.registry.address),
-        );
+        f.fails(&format!("bootc switch {}", f.v2), 1, &format!("in {}/os: {cause}", f.registry.address));
     }
     assert_eq!(f.versions(), "v1 - -");
 }
@@ -61,8 +53,7 @@ fn the_first_auth_file_is_used_alone() {
     for mode in [Mode::Basic, Mode::Bearer] {
         let f = Fixture::new();
         f.registry.set_mode(mode);
-        let right =
-            json!({"auths": {f.registry.address.to_string(): {"auth": CREDENTIALS}}}).to_string();
+        let right = json!({"auths": {f.registry.address.to_string(): {"auth": CREDENTIALS}}}).to_string();
         let switch = |name: &str| format!("bootc switch {}", f.registry.image(name, &[]));
         f.fails(&switch("a"), 1, "unauthorized");
         for (name, dir) in [("a", "usr/lib"), ("b", "etc"), ("c", "run")] {

@@ -19,8 +19,7 @@ fn a_full_reboot_applies_what_is_unlocked_and_clears_run() {
     f.reboot();
     assert_eq!(f.versions(), "v2 - v1");
     assert!(!f.has("run/reboot-required"));
-    let boot_id =
-        std::fs::read_to_string(f.host.root().join("proc/sys/kernel/random/boot_id")).unwrap();
+    let boot_id = std::fs::read_to_string(f.host.root().join("proc/sys/kernel/random/boot_id")).unwrap();
     assert_eq!(boot_id.trim(), f.current_boot().boot_id);
     assert_ne!(boot_id.trim(), before.boot_id);
     let events = f.events();
@@ -59,10 +58,7 @@ fn a_power_cut_loses_what_is_staged() {
     f.host.cut_power().unwrap();
     f.fails("bootc status", 1, "off");
     f.host.boot().unwrap();
-    assert_eq!(
-        (f.versions().as_str(), f.current_boot().soft_reboots),
-        ("v1 - -", 0)
-    );
+    assert_eq!((f.versions().as_str(), f.current_boot().soft_reboots), ("v1 - -", 0));
 }
 
 #[test]
@@ -86,11 +82,7 @@ fn next_root_is_prepared_only_when_it_can_be() {
     let f = Fixture::new();
     f.switch(&f.registry.image("v3", &[("kernel", "new")]));
     f.ok(PREPARE);
-    f.fails(
-        "bootc upgrade --from-downloaded --soft-reboot required",
-        1,
-        "not capable",
-    );
+    f.fails("bootc upgrade --from-downloaded --soft-reboot required", 1, "not capable");
     f.switch(&f.v2);
     f.ok(&format!("bootc switch --soft-reboot auto {}", f.v2));
     assert!(!f.has("run/nextroot"));
@@ -108,18 +100,9 @@ fn next_root_is_prepared_only_when_it_can_be() {
 fn apply_does_not_return_while_the_host_runs() {
     let f = Fixture::new();
     let mut command = f.command(&format!("bootc switch --apply {}", f.v2));
-    let mut switch = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    until("it reboots", || {
-        f.host.power().unwrap() == Power::ShuttingDown
-    });
-    assert_eq!(
-        f.ok("systemctl show --property=SystemState"),
-        "SystemState=stopping\n"
-    );
+    let mut switch = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    until("it reboots", || f.host.power().unwrap() == Power::ShuttingDown);
+    assert_eq!(f.ok("systemctl show --property=SystemState"), "SystemState=stopping\n");
     assert!(switch.try_wait().unwrap().is_none());
     f.finish_reboot();
     assert!(!switch.wait().unwrap().success());

@@ -35,10 +35,7 @@ pub struct Registry {
 impl Registry {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let registry = Self {
-            address: listener.local_addr().unwrap(),
-            content: Arc::default(),
-        };
+        let registry = Self { address: listener.local_addr().unwrap(), content: Arc::default() };
         let server = registry.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -61,27 +58,19 @@ impl Registry {
         }
         let config = self.put(&json!({"architecture": "amd64", "config": {"Labels": all}}));
         let manifest = json!({"config": {"digest": config}});
-        self.content()
-            .documents
-            .insert(name.to_owned(), manifest.to_string());
+        self.content().documents.insert(name.to_owned(), manifest.to_string());
         format!("{}/os@{}", self.address, self.put(&manifest))
     }
 
     /// Pushes an index that lists `image` alone, and returns `repository@digest`.
     pub fn index(&self, image: &str, architecture: &str) -> String {
         let entry = json!({"digest": digest(image), "platform": {"architecture": architecture}});
-        format!(
-            "{}/os@{}",
-            self.address,
-            self.put(&json!({"manifests": [entry]}))
-        )
+        format!("{}/os@{}", self.address, self.put(&json!({"manifests": [entry]})))
     }
 
     fn put(&self, document: &Value) -> String {
         let digest = format!("sha256:{:x}", Sha256::digest(document.to_string()));
-        self.content()
-            .documents
-            .insert(digest.clone(), document.to_string());
+        self.content().documents.insert(digest.clone(), document.to_string());
         digest
     }
 
@@ -92,10 +81,7 @@ impl Registry {
     fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
         let lines = BufReader::new(stream).lines().map_while(Result::ok);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        let path = head
-            .first()
-            .and_then(|line| line.split(' ').nth(1))
-            .unwrap_or_default();
+        let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
         let presents = |value: &str| head.contains(&format!("authorization: {value}"));
         let known = presents(&format!("Basic {CREDENTIALS}"));
         let content = self.content();
@@ -105,18 +91,11 @@ impl Registry {
             Mode::Bearer if known && path.starts_with("/token?") => (200, r#"{"token":"t"}"#),
             Mode::Bearer if !presents("Bearer t") => (401, ""),
             Mode::Open | Mode::Basic | Mode::Bearer => {
-                let document = path
-                    .rsplit('/')
-                    .next()
-                    .and_then(|name| content.documents.get(name));
+                let document = path.rsplit('/').next().and_then(|name| content.documents.get(name));
                 document.map_or((404, ""), |document| (200, document))
             }
         };
-        let scheme = if matches!(content.mode, Mode::Bearer) {
-            "Bearer"
-        } else {
-            "Basic"
-        };
+        let scheme = if matches!(content.mode, Mode::Bearer) { "Bearer" } else { "Basic" };
         write!(
             stream,
             "HTTP/1.1 {status} X\r\nwww-authenticate: {scheme} realm=\"http://{}/token\"\r\n\

@@ -15,11 +15,7 @@ fn a_switch_stages_unlocked() {
 #[test]
 fn unknown_flags_exit_2() {
     let f = Fixture::with(|options| options.old_bootc = true);
-    f.fails(
-        &format!("bootc switch --download-only {}", f.v2),
-        2,
-        "--download-only",
-    );
+    f.fails(&format!("bootc switch --download-only {}", f.v2), 2, "--download-only");
     f.fails("bootc status --colour", 2, "--colour");
     f.fails("bootc upgrade --from-downloaded", 2, "--from-downloaded");
 }
@@ -94,14 +90,8 @@ fn the_signature_policy_is_checked_once_and_dropped_without_the_flag() {
     assert_eq!(signature(), "containerPolicy");
     f.switch(&f.v2);
     assert!(signature().is_null());
-    for (default, saying) in [
-        ("insecureAcceptAnything", "refusing usage"),
-        ("reject", "rejected"),
-    ] {
-        f.write(
-            "etc/containers/policy.json",
-            &format!(r#"{{"default":[{{"type":"{default}"}}]}}"#),
-        );
+    for (default, saying) in [("insecureAcceptAnything", "refusing usage"), ("reject", "rejected")] {
+        f.write("etc/containers/policy.json", &format!(r#"{{"default":[{{"type":"{default}"}}]}}"#));
         f.fails(&enforcing(&f.registry.image("v3", &[])), 1, saying);
     }
     f.ok(&enforcing(&f.v2));

@@ -17,72 +17,32 @@ fn in_a_container_the_status_is_null_and_writes_are_refused() {
     let document: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(document["status"]["booted"], Value::Null);
     let mut switch = f.command(&format!("bootc switch {}", f.v2));
-    assert!(
-        !switch
-            .env("container", "oci")
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    assert!(!switch.env("container", "oci").output().unwrap().status.success());
 }
 
 #[test]
 fn status_waits_for_a_running_switch() {
     let f = Fixture::new();
     f.faults(|faults| faults.hold_pulls = true);
-    let mut switch = f
-        .command(&format!("bootc switch {}", f.v2))
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
-    until("the switch runs", || {
-        matches!(
-            f.events().last(),
-            Some(HostEventKind::Deployments {
-                switching: true,
-                ..
-            })
-        )
-    });
+    let mut switch = f.command(&format!("bootc switch {}", f.v2)).stdout(Stdio::null()).spawn().unwrap();
+    until("the switch runs", || matches!(f.events().last(), Some(HostEventKind::Deployments { switching: true, .. })));
     let mut status = f.command(STATUS).stdout(Stdio::piped()).spawn().unwrap();
     until("the status is asked for", || f.has_run(STATUS));
     assert!(status.try_wait().unwrap().is_none());
     f.faults(|faults| faults.hold_pulls = false);
     assert!(switch.wait().unwrap().success());
-    assert!(
-        String::from_utf8(status.wait_with_output().unwrap().stdout)
-            .unwrap()
-            .contains(&f.v2)
-    );
+    assert!(String::from_utf8(status.wait_with_output().unwrap().stdout).unwrap().contains(&f.v2));
 }
 
 #[test]
 fn unusual_hosts_show_in_the_status() {
-    let field = |choose: fn(&mut HostOptions), pointer| {
-        Fixture::with(choose).status().pointer(pointer).cloned()
-    };
+    let field = |choose: fn(&mut HostOptions), pointer| Fixture::with(choose).status().pointer(pointer).cloned();
     assert_eq!(field(|o| o.not_ostree = true, "/booted"), Some(Value::Null));
-    assert_eq!(
-        field(|o| o.plain_ostree = true, "/booted/image"),
-        Some(Value::Null)
-    );
-    assert_eq!(
-        field(|o| o.read_only = true, "/readOnly"),
-        Some(json!(true))
-    );
-    assert_eq!(
-        field(|o| o.layered_packages = true, "/booted/incompatible"),
-        Some(json!(true))
-    );
+    assert_eq!(field(|o| o.plain_ostree = true, "/booted/image"), Some(Value::Null));
+    assert_eq!(field(|o| o.read_only = true, "/readOnly"), Some(json!(true)));
+    assert_eq!(field(|o| o.layered_packages = true, "/booted/incompatible"), Some(json!(true)));
     assert_eq!(field(|o| o.old_bootc = true, "/booted/downloadOnly"), None);
-    assert_eq!(
-        field(
-            |o| o.transport = "oci".into(),
-            "/booted/image/image/transport"
-        ),
-        Some(json!("oci"))
-    );
+    assert_eq!(field(|o| o.transport = "oci".into(), "/booted/image/image/transport"), Some(json!("oci")));
 }
 
 #[test]
@@ -106,10 +66,7 @@ fn bootc_can_be_installed_and_removed() {
 
 #[test]
 fn the_status_fits_the_schema_of_bootc() {
-    let path = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../../shared/data/bootc/host-v1.schema.json"
-    );
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/bootc/host-v1.schema.json");
     let Ok(schema) = std::fs::read(path) else {
         // Not `eprintln!`, which the test harness hides.
         let notice = b"SKIPPED: checking the status against bootc's schema, which is absent\n";
@@ -146,10 +103,7 @@ fn fits(value: &Value, schema: &Value, root: &Value) -> bool {
     };
     let mut required = schema["required"].as_array().into_iter().flatten();
     let mut fields = value.as_object().into_iter().flatten();
-    (schema["type"] == kind
-        || schema["type"]
-            .as_array()
-            .is_some_and(|kinds| kinds.contains(&json!(kind))))
+    (schema["type"] == kind || schema["type"].as_array().is_some_and(|kinds| kinds.contains(&json!(kind))))
         && schema.get("const").is_none_or(|constant| constant == value)
         && required.all(|name| value.get(name.as_str().unwrap()).is_some())
         && fields.all(|(name, field)| fits(field, &schema["properties"][name], root))

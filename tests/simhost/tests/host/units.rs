@@ -20,17 +20,11 @@ impl Fixture {
     }
 
     fn property(&self, name: &str) -> String {
-        self.ok(&format!(
-            "systemctl show --value --property={name} -- stage.service"
-        ))
-        .trim()
-        .to_owned()
+        self.ok(&format!("systemctl show --value --property={name} -- stage.service")).trim().to_owned()
     }
 
     fn wait_for_unit(&self, active_state: &str) {
-        until(active_state, || {
-            self.property("ActiveState") == active_state
-        });
+        until(active_state, || self.property("ActiveState") == active_state);
     }
 
     /// Leaves the unit running, with `v2` staged and not yet locked.
@@ -38,23 +32,12 @@ impl Fixture {
         self.faults(|faults| faults.hold_bound_images = true);
         self.start_staging(&self.v2, 600);
         until("v2 is staged", || self.versions() == "v1 v2 -");
-        assert_eq!(
-            (self.property("ActiveState").as_str(), self.locked()),
-            ("activating", false)
-        );
+        assert_eq!((self.property("ActiveState").as_str(), self.locked()), ("activating", false));
     }
 
     fn was_ever_left_unlocked(&self) -> bool {
         self.events().iter().any(|event| {
-            matches!(
-                event,
-                HostEventKind::Deployments {
-                    staged: Some(_),
-                    staged_locked: false,
-                    switching: false,
-                    ..
-                }
-            )
+            matches!(event, HostEventKind::Deployments { staged: Some(_), staged_locked: false, switching: false, .. })
         })
     }
 }
@@ -65,11 +48,7 @@ fn a_unit_outlives_its_starter_and_remains_until_stopped() {
     f.start_staging(&f.v2, 600);
     f.wait_for_unit("active");
     assert!(f.locked() && !f.was_ever_left_unlocked());
-    f.fails(
-        "systemd-run --unit=stage --property=Type=oneshot bootc status",
-        1,
-        "already loaded",
-    );
+    f.fails("systemd-run --unit=stage --property=Type=oneshot bootc status", 1, "already loaded");
 
     f.ok("bootc upgrade --from-downloaded");
     f.ok("systemctl stop -- stage.service");
@@ -90,18 +69,9 @@ fn a_failed_unit_cleans_up_and_stays_and_its_journal_keeps_earlier_runs() {
 
     f.start_staging(&f.v2, 600);
     f.wait_for_unit("active");
-    assert!(
-        f.ok("journalctl --unit=stage.service")
-            .contains("bound images")
-    );
-    let this_run = f.ok(&format!(
-        "journalctl _SYSTEMD_INVOCATION_ID={}",
-        f.property("InvocationID")
-    ));
-    assert!(
-        this_run.contains("Queued") && !this_run.contains("bound images"),
-        "{this_run}"
-    );
+    assert!(f.ok("journalctl --unit=stage.service").contains("bound images"));
+    let this_run = f.ok(&format!("journalctl _SYSTEMD_INVOCATION_ID={}", f.property("InvocationID")));
+    assert!(this_run.contains("Queued") && !this_run.contains("bound images"), "{this_run}");
 }
 
 #[test]
@@ -110,18 +80,10 @@ fn stopping_a_running_unit_kills_it_and_cleans_up() {
     f.stall_after_staging();
     f.ok("systemctl stop -- stage.service");
     assert!(f.locked() && !f.was_ever_left_unlocked());
-    assert_eq!(
-        [f.property("ActiveState"), f.property("Result")],
-        ["failed", "signal"]
-    );
+    assert_eq!([f.property("ActiveState"), f.property("Result")], ["failed", "signal"]);
     assert!(matches!(
-        f.events()
-            .iter()
-            .rfind(|event| matches!(event, HostEventKind::Deployments { .. })),
-        Some(HostEventKind::Deployments {
-            switching: false,
-            ..
-        })
+        f.events().iter().rfind(|event| matches!(event, HostEventKind::Deployments { .. })),
+        Some(HostEventKind::Deployments { switching: false, .. })
     ));
 }
 
@@ -157,11 +119,7 @@ fn a_unit_times_out() {
 #[test]
 fn a_blocking_unit_is_collected_only_if_it_succeeds() {
     let f = Fixture::new();
-    f.fails(
-        &format!("{TASK} -- {LOCK}"),
-        1,
-        "Job for task.service failed",
-    );
+    f.fails(&format!("{TASK} -- {LOCK}"), 1, "Job for task.service failed");
     f.switch(&f.v2);
     f.fails(&format!("{TASK} -- {LOCK}"), 1, "already loaded");
     f.ok("systemctl reset-failed -- task.service");
@@ -173,16 +131,8 @@ fn a_blocking_unit_is_collected_only_if_it_succeeds() {
 fn only_the_hosts_own_programs_run() {
     let f = Fixture::new();
     for program in ["true", "/bin/true", "../exe"] {
-        f.fails(
-            &format!("{TASK} -- {program}"),
-            1,
-            "Failed to find executable",
-        );
-        f.fails(
-            &format!("{TASK} --property=ExecStopPost={program} -- {LOCK}"),
-            1,
-            "Failed to find executable",
-        );
+        f.fails(&format!("{TASK} -- {program}"), 1, "Failed to find executable");
+        f.fails(&format!("{TASK} --property=ExecStopPost={program} -- {LOCK}"), 1, "Failed to find executable");
         assert!(f.host.run(&[program]).is_err());
     }
 }
@@ -191,21 +141,9 @@ fn only_the_hosts_own_programs_run() {
 fn a_persons_unit_is_logged_as_theirs() {
     let f = Fixture::new();
     let line = format!("{TASK} -- bootc status");
-    assert!(
-        f.host
-            .run(&line.split(' ').collect::<Vec<_>>())
-            .unwrap()
-            .status
-            .success()
-    );
+    assert!(f.host.run(&line.split(' ').collect::<Vec<_>>()).unwrap().status.success());
     let argv = vec!["bootc".to_owned(), "status".to_owned()];
-    assert_eq!(
-        f.events().last(),
-        Some(&HostEventKind::Command {
-            argv,
-            by_hand: true
-        })
-    );
+    assert_eq!(f.events().last(), Some(&HostEventKind::Command { argv, by_hand: true }));
 }
 
 #[test]

@@ -4,7 +4,14 @@ CARGO ?= cargo
 # An end-to-end test mostly waits, so more run at once than there are cores.
 TEST_THREADS ?= 6
 
-.PHONY: build demo generate lint test
+# For static, image, push and dist:
+#   TARGET     the Rust target; this machine's by default. Another one needs its C compiler and linker
+#   CA_BUNDLE  the image's CA certificates; Mozilla's by default
+#   REGISTRY   HOST[:PORT][/PATH] to push to
+#   TAG        the tag to push; the version by default
+export CARGO
+
+.PHONY: build demo deny dist generate image lint push static test
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
@@ -24,3 +31,27 @@ lint:
 # Rewrites the files under deploy/ that are made from others.
 generate:
 	REGENERATE=1 $(CARGO) test --locked --workspace the_shipped_
+
+deny:
+	prefix=$$(packaging/tool.sh cargo-deny=0.19.0) && "$$prefix/bin/cargo-deny" --locked check licenses bans sources
+
+static:
+	packaging/build.sh
+
+# Writes the OCI archive target/image/bootc-rollout.tar.
+image: static
+	packaging/image.sh
+
+# Said at once, not after the build.
+ifneq ($(filter push,$(MAKECMDGOALS)),)
+ifeq ($(REGISTRY),)
+$(error say where to push: make push REGISTRY=HOST[:PORT][/PATH])
+endif
+endif
+
+push: image
+	packaging/push.sh
+
+# Writes tarballs and SHA256SUMS to target/dist.
+dist: static
+	packaging/dist.sh

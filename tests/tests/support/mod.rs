@@ -45,11 +45,12 @@ pub fn scenario(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<(
 }
 
 /// A file of upstream's in `../shared/data`, or `None` after saying that the test is skipped.
+#[expect(clippy::explicit_write, reason = "the test runner would swallow `eprintln!`")]
 pub fn upstream(path: &str) -> Option<PathBuf> {
     use std::io::Write;
     let file = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(path);
     if !file.exists() {
-        // Not `eprintln!`, which the test runner would swallow.
+        
         writeln!(std::io::stderr(), "SKIPPED: this test needs ../shared/data/{path}").unwrap();
     }
     file.exists().then_some(file)

@@ -56,8 +56,10 @@ impl Agent {
         };
         match outcome {
             Ok(()) => {
-                if matches!(action, HostAction::Reboot { .. }) {
-                    self.memory.reboot_asked_at = Some(Timestamp::now());
+                match action {
+                    HostAction::Unlock { .. } => self.memory.unlocked = true,
+                    HostAction::Reboot => self.memory.reboot_asked_at = Some(Timestamp::now()),
+                    _ => {}
                 }
                 (self.memory.setback, self.last_host_action) = (None, Some(action));
             }

@@ -3,7 +3,10 @@
 //! Decisions rest on fresh reads alone. The watches only say when to read, so
 //! that an idle agent makes no requests and a busy one never acts on a cache.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use bootc_shared::{
     api::{ApiError, Objects, Secret, View},
@@ -22,6 +25,7 @@ use tokio::{
 };
 
 use crate::{
+    budget::Budget,
     decide::Snapshot,
     host::{AuthText, HostView, Progress},
     pod::Pod,
@@ -67,17 +71,18 @@ impl Cluster {
         self.watch(Some(("", self.nodes.clone())), |node| {
             // A heartbeat matters only to a node that awaits one, after a soft reboot.
             let heartbeat = node.heartbeat.filter(|_| node.record().is_some_and(|record| record.update.is_some()));
-            Node { id: Default::default(), heartbeat, ..node }
+            Some(Node { id: Default::default(), heartbeat, ..node })
         });
-        self.watch(Some(("", self.targets.clone())), |map| map.targets);
+        self.watch(Some(("", self.targets.clone())), |map| Some(map.targets));
         let Some(node) = self.nodes.get(&self.node_name).await? else { return Ok(None) };
         let targets = self.targets.get(names::TARGETS_CONFIG_MAP).await?.map_or(Stored::Absent, |map| map.targets);
 
-        let pool = match targets.present().map(|targets| targets.membership(&node.labels)) {
-            Some(Membership::Member(pool)) => Some(pool).filter(|pool| pool.pull_secret.is_some()),
+        let member_of = match targets.present().map(|targets| targets.membership(&node.labels)) {
+            Some(Membership::Member(pool)) => Some(pool),
             _ => None,
         };
-        self.watch(pool.map(|_| ("", self.secrets.clone())), |secret| secret.id.version);
+        let pool = member_of.filter(|pool| pool.pull_secret.is_some());
+        self.watch(pool.map(|_| ("", self.secrets.clone())), |secret| Some(secret.id.version));
         let credentials = match pool {
             Some(pool) => {
                 self.secrets.get(names::PULL_SECRETS).await?.and_then(|mut secret| secret.data.remove(&pool.uid))
@@ -86,31 +91,62 @@ impl Cluster {
         };
         let credentials = credentials.map(|bytes| AuthText(String::from_utf8_lossy(&bytes.0).into_owned()));
 
-        let needs_pods = node.record().is_some_and(|record| record.update.is_some())
-            || host.staging.present().is_some_and(|staging| staging.progress == Progress::Staged);
-        self.watch(needs_pods.then(|| ("", self.pods.clone())), |pod| Pod { id: Default::default(), ..pod });
+        let updating = node.record().is_some_and(|record| record.update.is_some());
+        let needs_pods = updating || host.staging.present().is_some_and(|staging| staging.progress == Progress::Staged);
+        // A node can be staged for days, and must not read everything whenever any pod comes or goes.
+        if updating
+            || member_of
+                .is_some_and(|pool| pool.policy.blocking_pods.is_some() || pool.policy.wait_for_budgets || pool.alone)
+        {
+            self.watch(needs_pods.then(|| ("all", self.pods.clone())), |pod| {
+                Some(Pod { id: Default::default(), ..pod })
+            });
+        } else {
+            let protected = |pod: Pod| pod.do_not_disrupt.is_some().then(|| Pod { id: Default::default(), ..pod });
+            self.watch(needs_pods.then(|| ("protected", self.pods.clone())), protected);
+        }
         let pods = if needs_pods { Some(self.pods.list().await?) } else { None };
+
+        let mut budgets = Vec::new();
+        if member_of.is_some_and(|pool| pool.alone || pool.policy.wait_for_budgets) {
+            let namespaces: BTreeSet<_> =
+                pods.iter().flatten().filter(|pod| pod.must_leave()).map(|pod| &pod.namespace).collect();
+            for namespace in namespaces {
+                budgets.extend(Objects::<Budget>::within(&self.client, namespace).list().await?);
+            }
+        }
 
         let claims = node
             .claim
             .as_ref()
             .map(|owner| (owner.name.as_str(), Objects::<Claim>::all(&self.client).named(&owner.name)));
-        self.watch(claims, |claim| Claim { id: Default::default(), ..claim });
+        self.watch(claims, |claim| Some(Claim { id: Default::default(), ..claim }));
         let ownership = Ownership::read(&self.client, node.claim.as_ref()).await;
 
         // The slot is read last: it is what an action most needs to be sure of.
         let slots = self.slots.clone().with_labels(&format!("{}={}", names::NODE_UID_LABEL, node.id.uid));
-        self.watch(Some((&node.id.uid, slots.clone())), |slot| slot.id.version);
+        self.watch(Some((&node.id.uid, slots.clone())), |slot| Some(slot.id.version));
         let slots = slots.list().await?;
         let rivals = self.rivals.borrow().clone();
-        Ok(Some(Snapshot { node, ownership, targets, slots, credentials, pods, rivals, host: host.clone() }))
+        Ok(Some(Snapshot {
+            node,
+            ownership,
+            targets,
+            slots,
+            credentials,
+            pods,
+            budgets,
+            active_units: Vec::new(),
+            rivals,
+            host: host.clone(),
+        }))
     }
 
-    /// Keeps one watch of this kind running, or none.
+    /// Keeps one watch of this kind running, or none. `essence` is what matters of an object, if anything does.
     fn watch<T: View, E: PartialEq + Send + 'static>(
         &mut self,
         wanted: Option<(&str, Objects<T>)>,
-        essence: fn(T) -> E,
+        essence: fn(T) -> Option<E>,
     ) {
         let running = self.watches.get(T::PLURAL).filter(|(_, task)| !task.is_finished());
         if running.map(|(key, _)| key.as_str()) == wanted.as_ref().map(|(key, _)| *key) {
@@ -126,7 +162,11 @@ impl Cluster {
     }
 }
 
-async fn notify_of_changes<T: View, E: PartialEq>(objects: Objects<T>, essence: fn(T) -> E, changed: Arc<Notify>) {
+async fn notify_of_changes<T: View, E: PartialEq>(
+    objects: Objects<T>,
+    essence: fn(T) -> Option<E>,
+    changed: Arc<Notify>,
+) {
     let mut events = std::pin::pin!(objects.watch());
     // `None` after an error, when anything may have happened.
     let mut known: Option<HashMap<String, E>> = None;
@@ -134,9 +174,13 @@ async fn notify_of_changes<T: View, E: PartialEq>(objects: Objects<T>, essence: 
     let mut failing = false;
     while let Some(event) = events.next().await {
         let differs = match event {
-            Ok(Event::Init) => continue,
+            Ok(Event::Init) => {
+                listed.clear();
+                continue;
+            }
             Ok(Event::InitApply(object)) => {
-                listed.insert(object.id().uid.clone(), essence(object));
+                let uid = object.id().uid.clone();
+                listed.extend(essence(object).map(|essence| (uid, essence)));
                 continue;
             }
             Ok(Event::InitDone) => {
@@ -146,19 +190,16 @@ async fn notify_of_changes<T: View, E: PartialEq>(objects: Objects<T>, essence: 
             }
             Ok(Event::Apply(object)) => {
                 let (known, uid) = (known.get_or_insert_default(), object.id().uid.clone());
-                failing = false;
-                known.insert(uid.clone(), essence(object)).as_ref() != known.get(&uid)
+                let before = known.remove(&uid);
+                known.extend(essence(object).map(|essence| (uid.clone(), essence)));
+                before.as_ref() != known.get(&uid)
             }
-            Ok(Event::Delete(object)) => {
-                known.get_or_insert_default().remove(&object.id().uid);
-                true
-            }
+            Ok(Event::Delete(object)) => known.get_or_insert_default().remove(&object.id().uid).is_some(),
             // A compacted watch is routine, and the list that follows shows any change.
             Err(error) if error.code == Some(410) => continue,
             // One read finds out what is wrong, and reports it.
             Err(_) => {
                 known = None;
-                listed.clear();
                 !std::mem::replace(&mut failing, true)
             }
         };

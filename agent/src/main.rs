@@ -3,6 +3,7 @@
 //! `run` is the loop, `decide` the rules, and `host` the only code that runs commands.
 
 mod act;
+mod budget;
 mod cluster;
 mod decide;
 mod flags;

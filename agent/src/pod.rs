@@ -30,6 +30,13 @@ pub struct Pod {
     pub attachable_volumes: usize,
 }
 
+impl Pod {
+    /// Whether a drain waits for it to go.
+    pub fn must_leave(&self) -> bool {
+        !self.stays && !self.finished
+    }
+}
+
 impl std::fmt::Display for Pod {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.namespace, self.id.name)

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::Cluster,
-    decide::{Action, Memory, Plan, REREAD, Snapshot, decide},
+    decide::{Action, Memory, Plan, REREAD, Snapshot, decide, units_to_check},
     flags::{Flags, Timers},
     host::{Host, HostAction, HostView, Unit},
 };
@@ -48,7 +48,7 @@ struct Sighting {
 
 pub async fn run(flags: &Flags, readiness: Readiness) -> anyhow::Result<()> {
     let node_name = flags.node_name.as_deref().context("--node-name is required")?;
-    let client = daemon::connect(flags.common.kubeconfig.as_deref()).await?;
+    let client = daemon::connect(flags.common.kubeconfig.as_deref(), None).await?;
     let mut agent = Agent {
         cluster: Cluster::new(client, &flags.common.namespace, node_name),
         host: Host::new(flags.host.clone()),
@@ -82,11 +82,12 @@ impl Agent {
         let host_age = sighting.at.elapsed();
         // The read that follows covers every change up to now.
         self.cluster.changed.notified().now_or_never();
-        let Some(seen) = self.cluster.read(&sighting.view).await? else {
+        let Some(mut seen) = self.cluster.read(&sighting.view).await? else {
             self.readiness.fail(Readiness::API, "this agent's Node does not exist");
             self.cluster.changed.notified().await;
             return Ok(());
         };
+        seen.active_units = self.host.active_units(units_to_check(&seen)).await;
         self.memory.forget_finished_update(&seen.node);
         let plan = self.plan(&seen);
         if takes_node_down(&plan, &seen) && host_age > RECENT {
@@ -188,7 +189,7 @@ fn takes_node_down(plan: &Plan, seen: &Snapshot) -> bool {
     };
     match &plan.action {
         Some(Action::Slot(slot, SlotChange::Renew)) if slot.renewed.is_none() => true,
-        Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot { .. })) => true,
+        Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot)) => true,
         _ => commits(&plan.ours) && !commits(&seen.node.ours),
     }
 }

@@ -94,6 +94,16 @@ fn a_failure_names_its_cause() {
 }
 
 #[test]
+fn a_malformed_kubeconfig_is_not_quoted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "users:\n- name: a\n  user:\n    token: hunter2\n   oops: [\n").unwrap();
+    let kubeconfig = format!("--kubeconfig={}", file.path().display());
+    let output = agent(&["--node-name=n", "--host-mount-ns=none", "--health-probe-bind-address=0", &kubeconfig], None);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(stderr.contains("malformed") && !stderr.contains("hunter2"), "{stderr}");
+}
+
+#[test]
 fn it_tells_its_version() {
     assert_eq!(
         String::from_utf8_lossy(&agent(&["--version"], None).stdout),

@@ -2,15 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use bootc_coordinator::Apis;
 use bootc_shared::{
     api::{ApiError, Objects, View},
     daemon,
-};
-use kube::{
-    Config,
-    config::{KubeConfigOptions, Kubeconfig},
 };
 
 #[derive(clap::Args)]
@@ -34,15 +29,7 @@ pub struct Cluster {
 
 impl ClusterFlags {
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = async {
-            anyhow::Ok(match &self.kubeconfig {
-                Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-                None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
-                None => Config::infer().await?,
-            })
-        };
-        let client = daemon::client(config.await.context("found no cluster; check --kubeconfig and --context")?)?;
+        let client = daemon::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
         Ok(Cluster { apis: Apis::new(&client, &self.namespace), namespace: self.namespace.clone() })
     }
 }

@@ -76,6 +76,9 @@ pub struct Timers {
     /// The wait before a node that declined is offered another slot; it doubles up to 64 times this
     #[arg(long, env = "BOOTC_DECLINE_BACKOFF", default_value = "10s", value_parser = period, value_name = "DURATION")]
     pub decline_backoff: Duration,
+    /// How often a health.prometheus query is repeated during a soak or while it fails, and its deadline
+    #[arg(long, env = "BOOTC_HEALTH_CHECK_INTERVAL", default_value = "15s", value_parser = period, value_name = "DURATION")]
+    pub health_check_interval: Duration,
     /// How long a Node or its agent's pod must be absent or not Ready before we clean up for the agent
     #[arg(long, env = "BOOTC_AGENT_GONE_AFTER", default_value = "5m", value_parser = period, value_name = "DURATION")]
     pub agent_gone_after: Duration,

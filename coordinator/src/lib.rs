@@ -10,6 +10,7 @@ mod leader;
 mod lookups;
 mod plan;
 mod pool;
+mod prometheus;
 mod registry;
 mod run;
 mod session;

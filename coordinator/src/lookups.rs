@@ -1,4 +1,4 @@
-//! What pools refer to outside themselves: their Secrets, and what their tags point at.
+//! What pools refer to outside themselves: their Secrets, what their tags point at, and their health queries.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,11 +18,14 @@ use kube::{Client, runtime::watcher::Event};
 
 use crate::{
     flags::Flags,
+    prometheus::{Health, Prometheus, Query},
     registry::{Login, PullSecret, Registry, Resolved, mirrored},
     world::{News, World},
 };
 
 const SECRET_KEY: &str = ".dockerconfigjson";
+/// The copies of all pools share one Secret of 1 MiB.
+const LARGEST_SECRET: usize = 32 << 10;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +47,7 @@ pub struct Lookups<'a> {
     client: Client,
     flags: &'a Flags,
     registry: Registry,
+    prometheus: Prometheus,
     secrets: BTreeMap<SecretRef, AbortHandle>,
     images: BTreeMap<String, (Question, AbortHandle)>,
 }
@@ -51,7 +55,8 @@ pub struct Lookups<'a> {
 impl<'a> Lookups<'a> {
     pub fn new(client: &Client, flags: &'a Flags) -> Self {
         let registry = Registry::new(flags.registry.clone());
-        Self { client: client.clone(), flags, registry, secrets: BTreeMap::new(), images: BTreeMap::new() }
+        let prometheus = Prometheus::new(flags.timers.health_check_interval);
+        Self { client: client.clone(), flags, registry, prometheus, secrets: BTreeMap::new(), images: BTreeMap::new() }
     }
 
     /// Starts and ends streams to match the pools, and drops answers to questions that have changed.
@@ -99,6 +104,19 @@ impl<'a> Lookups<'a> {
                 self.images.insert(uid.clone(), (question, handle));
             }
         }
+    }
+
+    pub fn ask(&self, pool_uid: String, query: Query, asked: Timestamp) -> BoxStream<'static, News> {
+        let (prometheus, question) = (self.prometheus.clone(), query.clone());
+        let answer = tokio::spawn(async move { prometheus.problem(&question).await });
+        let news = async move {
+            let problem = answer.await.unwrap_or_else(|error| Some(error.to_string()));
+            Box::new(move |world: &mut World| {
+                world.asking.remove(&pool_uid);
+                world.health.insert(pool_uid, Health { query, asked, problem });
+            }) as News
+        };
+        futures::stream::once(news).boxed()
     }
 
     fn watch_secret(&self, secret: SecretRef) -> BoxStream<'static, News> {
@@ -174,5 +192,8 @@ impl<'a> Lookups<'a> {
 fn credentials(secret: Option<Secret>) -> Result<PullSecret, String> {
     let secret = secret.ok_or("does not exist")?;
     let config = secret.data.get(SECRET_KEY).ok_or(format!("has no {SECRET_KEY} key"))?;
+    if config.0.len() > LARGEST_SECRET {
+        return Err(format!("is larger than {} KiB; keep only the OS registry's login in it", LARGEST_SECRET >> 10));
+    }
     PullSecret::parse(&config.0).map_err(|problem| format!("has a {SECRET_KEY} that {problem}"))
 }

@@ -1,18 +1,23 @@
 //! Our view of a BootcNodePool, with its spec checked and its defaults filled in.
 
+use std::time::Duration;
+
 use bootc_shared::{
     api::{Id, Metadata, View},
     daemon,
-    image::{Digest, ImageRef},
-    labels::{Selector, is_subdomain},
+    image::{Digest, ImageRef, digest_in},
+    labels::{Selector, is_label_key, is_label_name, is_subdomain},
     names,
     node::retry_value,
-    pool::{IntOrString, OnJoinTimeout, PoolSpec, PoolStatus, RebootPolicy, SecretRef},
+    pool::{Approval, IntOrString, OnJoinTimeout, PoolSpec, PoolStatus, RebootPolicy, SecretRef, WantedCondition},
     targets::{DEFAULT_DRAIN_TIMEOUT_SECONDS, DEFAULT_REBOOT_TIMEOUT_SECONDS, Policy},
     text::is_on,
+    window::Window,
 };
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::prometheus::Query;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "RawPool")]
@@ -24,6 +29,9 @@ pub struct Pool {
     /// By its spec or by its annotation.
     pub paused: bool,
     pub retry: Option<String>,
+    pub approved: Option<Digest>,
+    pub rejected: Option<Digest>,
+    pub expedited: Option<Digest>,
     /// The error names the field, its value and what would be right.
     pub settings: Result<Settings, String>,
     pub status: PoolStatus,
@@ -41,7 +49,21 @@ pub struct Settings {
     pub max_joining: Cap,
     pub count_other_outages: bool,
     pub max_failures: usize,
+    pub min_age: Duration,
+    pub settle: Duration,
+    pub topology_key: Option<String>,
+    pub after: Vec<String>,
+    pub canary: Option<Canary>,
+    pub needs_approval: bool,
+    pub prometheus: Option<Query>,
+    pub roll_back_pool: bool,
     pub policy: Policy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Canary {
+    pub nodes: usize,
+    pub soak: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,11 +101,11 @@ impl Cap {
 impl TryFrom<PoolSpec> for Settings {
     type Error = String;
 
+    /// The schema refuses much of this already, but the CRD may be an older one, or the user's own.
     fn try_from(spec: PoolSpec) -> Result<Self, String> {
-        let (rollout, drain, join) =
-            (spec.rollout.unwrap_or_default(), spec.drain.unwrap_or_default(), spec.join.unwrap_or_default());
+        let policy = policy(spec.clone())?;
+        let (rollout, join) = (spec.rollout.unwrap_or_default(), spec.join.unwrap_or_default());
         spec.node_selector.validate().map_err(at("nodeSelector"))?;
-        drain.blocking_pods.as_ref().map_or(Ok(()), Selector::validate).map_err(at("drain.blockingPods"))?;
         let image: ImageRef = spec.image.reference.parse().map_err(at("image.ref"))?;
         let also_accept = spec.image.also_accept.iter().flatten().map(|digest| digest.trim().parse());
         let also_accept = also_accept.collect::<Result<Vec<Digest>, _>>().map_err(at("image.alsoAccept"))?;
@@ -100,6 +122,14 @@ impl TryFrom<PoolSpec> for Settings {
                 secret.to_string()
             ));
         }
+        let canary = rollout.canary.map(|canary| {
+            let nodes = count("rollout.canary.nodes", canary.nodes, 1)?.max(1) as usize;
+            Ok::<_, String>(Canary {
+                nodes,
+                soak: duration("rollout.canary.soak", canary.soak)?.unwrap_or(Duration::from_secs(3600)),
+            })
+        });
+        let topology_key = rollout.topology_key.map(|key| vec![key]);
         Ok(Self {
             selector: spec.node_selector,
             source: spec.image.reference.trim().to_owned(),
@@ -110,42 +140,121 @@ impl TryFrom<PoolSpec> for Settings {
             max_joining: Cap::parse("join.maxConcurrent", join.max_concurrent, Cap::Percent(100))?,
             count_other_outages: rollout.count_other_outages.unwrap_or(true),
             max_failures: count("rollout.maxFailures", rollout.max_failures, 2)?.max(1) as usize,
-            policy: Policy {
-                drain_timeout_seconds: count(
-                    "rollout.drainTimeoutSeconds",
-                    rollout.drain_timeout_seconds,
-                    DEFAULT_DRAIN_TIMEOUT_SECONDS,
-                )?,
-                reboot_timeout_seconds: count(
-                    "rollout.rebootTimeoutSeconds",
-                    rollout.reboot_timeout_seconds,
-                    DEFAULT_REBOOT_TIMEOUT_SECONDS,
-                )?,
-                allow_soft_reboot: spec.disruption.unwrap_or_default().reboot_policy == RebootPolicy::AllowSoftReboot,
-                staging_spread_seconds: seconds("rollout.stagingSpread", rollout.staging_spread)?.unwrap_or(0),
-                blocking_pods: drain.blocking_pods,
-                join_timeout_seconds: seconds("join.timeout", join.timeout)?,
-                admit_on_timeout: join.on_timeout == Some(OnJoinTimeout::Admit),
-            },
+            min_age: duration("image.minAge", spec.image.min_age)?.unwrap_or_default(),
+            settle: duration("rollout.settle", rollout.settle)?.unwrap_or_default(),
+            topology_key: names_of(
+                "rollout.topologyKey",
+                topology_key,
+                is_label_key,
+                "a label key, such as topology.kubernetes.io/zone",
+            )?
+            .pop(),
+            after: names_of("rollout.after", rollout.after, is_subdomain, "a pool's name, such as control-plane")?,
+            canary: canary.transpose()?,
+            needs_approval: rollout.approval == Some(Approval::Manual),
+            prometheus: spec.health.and_then(|health| health.prometheus).map(Query::try_from).transpose()?,
+            roll_back_pool: spec.rollback.and_then(|rollback| rollback.pool).unwrap_or(false),
+            policy,
         })
     }
+}
+
+fn policy(spec: PoolSpec) -> Result<Policy, String> {
+    let (rollout, drain, join) =
+        (spec.rollout.unwrap_or_default(), spec.drain.unwrap_or_default(), spec.join.unwrap_or_default());
+    let (health, hooks, rollback) =
+        (spec.health.unwrap_or_default(), spec.hooks.unwrap_or_default(), spec.rollback.unwrap_or_default());
+    drain.blocking_pods.as_ref().map_or(Ok(()), Selector::validate).map_err(at("drain.blockingPods"))?;
+    let windows = rollout.windows.iter().flatten().enumerate();
+    let windows = windows
+        .map(|(index, window)| Window::try_from(window).map_err(|error| format!("rollout.windows[{index}].{error}")));
+    let hook = "a hook's name, such as storage";
+    Ok(Policy {
+        drain_timeout_seconds: count(
+            "rollout.drainTimeoutSeconds",
+            rollout.drain_timeout_seconds,
+            DEFAULT_DRAIN_TIMEOUT_SECONDS,
+        )?,
+        reboot_timeout_seconds: count(
+            "rollout.rebootTimeoutSeconds",
+            rollout.reboot_timeout_seconds,
+            DEFAULT_REBOOT_TIMEOUT_SECONDS,
+        )?,
+        allow_soft_reboot: spec.disruption.unwrap_or_default().reboot_policy == RebootPolicy::AllowSoftReboot,
+        staging_spread_seconds: seconds("rollout.stagingSpread", rollout.staging_spread)?.unwrap_or(0),
+        blocking_pods: drain.blocking_pods,
+        join_timeout_seconds: seconds("join.timeout", join.timeout)?,
+        admit_on_timeout: join.on_timeout == Some(OnJoinTimeout::Admit),
+        require_signature: spec.image.require_signature.unwrap_or(false),
+        windows: windows.collect::<Result<_, _>>()?,
+        drain_mode: drain.mode.unwrap_or_default(),
+        on_drain_timeout: drain.on_timeout.unwrap_or_default(),
+        wait_for_budgets: drain.wait_for_budgets.unwrap_or(false),
+        load_balancer_delay_seconds: seconds("drain.loadBalancerDelay", drain.load_balancer_delay)?.unwrap_or(0),
+        units: names_of(
+            "health.units",
+            health.units,
+            is_unit,
+            "the name of one systemd unit, such as kubelet.service",
+        )?,
+        node_conditions: health.node_conditions.into_iter().flatten().map(condition).collect::<Result<_, _>>()?,
+        before_drain: names_of("hooks.beforeDrain", hooks.before_drain, is_label_name, hook)?,
+        after_boot: names_of("hooks.afterBoot", hooks.after_boot, is_label_name, hook)?,
+        roll_back_node: rollback.node.unwrap_or(true),
+        watchdog: rollback.watchdog.unwrap_or(false),
+    })
 }
 
 fn at<E: std::fmt::Display>(field: &str) -> impl Fn(E) -> String {
     move |error| format!("{field}: {error}")
 }
 
-fn count(field: &str, value: Option<i32>, default: u32) -> Result<u32, String> {
-    value.map_or(Ok(default), |value| {
-        value.try_into().map_err(|_| format!("{field}: {value} is negative; use 0 or more"))
-    })
+fn count(field: &str, value: Option<IntOrString>, default: u32) -> Result<u32, String> {
+    let count = match &value {
+        None => Some(default),
+        Some(IntOrString::Int(count)) => u32::try_from(*count).ok(),
+        Some(IntOrString::String(text)) => text.trim().parse().ok(),
+    };
+    count.ok_or_else(|| format!("{field}: {} is not a count; use a whole number from 0", serde_json::json!(value)))
 }
 
-fn seconds(field: &str, text: Option<String>) -> Result<Option<u32>, String> {
+fn duration(field: &str, text: Option<String>) -> Result<Option<Duration>, String> {
     let parse = |text: String| {
         daemon::duration(text.trim()).map_err(|error| format!("{field}: {text:?} is not a usable duration: {error}"))
     };
-    Ok(text.map(parse).transpose()?.map(|duration| duration.as_secs_f64().ceil() as u32))
+    text.map(parse).transpose()
+}
+
+fn seconds(field: &str, text: Option<String>) -> Result<Option<u32>, String> {
+    Ok(duration(field, text)?.map(|duration| duration.as_secs_f64().ceil() as u32))
+}
+
+fn names_of(
+    field: &str,
+    names: Option<Vec<String>>,
+    is_valid: fn(&str) -> bool,
+    what: &str,
+) -> Result<Vec<String>, String> {
+    let checked = |name: String| {
+        Some(name.trim().to_owned())
+            .filter(|name| is_valid(name))
+            .ok_or_else(|| format!("{field}: {name:?} is not {what}"))
+    };
+    names.into_iter().flatten().map(checked).collect()
+}
+
+/// It reaches `systemctl` on every host, so it can be neither an option nor a pattern.
+fn is_unit(name: &str) -> bool {
+    let word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    name.len() <= 255 && name.starts_with(word) && name.chars().all(|c| word(c) || "-:.@\\".contains(c))
+}
+
+fn condition(WantedCondition { kind, status }: WantedCondition) -> Result<WantedCondition, String> {
+    let known = ["True", "False", "Unknown"].into_iter().find(|known| known.eq_ignore_ascii_case(status.trim()));
+    let status = known.ok_or_else(|| {
+        format!("health.nodeConditions: {status:?} is not a status; use \"True\", \"False\" or \"Unknown\"")
+    })?;
+    Ok(WantedCondition { kind: kind.trim().to_owned(), status: status.to_owned() })
 }
 
 /// Spec and status are parsed apart, so that one odd pool cannot break the watch of them all.
@@ -160,12 +269,16 @@ struct RawPool {
 
 impl From<RawPool> for Pool {
     fn from(RawPool { metadata, spec, status }: RawPool) -> Self {
+        let digest = |key| metadata.annotations.get(key).and_then(|value| digest_in(value));
         Self {
             id: metadata.id(),
             generation: metadata.generation,
             deleting: metadata.deletion_timestamp.is_some(),
             paused: spec["rollout"]["paused"] == true || is_on(metadata.annotations.get(names::PAUSED)),
             retry: retry_value(&metadata),
+            approved: digest(names::APPROVED),
+            rejected: digest(names::REJECTED),
+            expedited: digest(names::EXPEDITE),
             settings: PoolSpec::deserialize(spec).map_err(at("spec")).and_then(Settings::try_from),
             status: PoolStatus::deserialize(status).unwrap_or_default(),
             finalizers: metadata.finalizers,
@@ -204,6 +317,17 @@ mod tests {
     }
 
     #[test]
+    fn ordinary_spellings_mean_the_same() {
+        let plain = json!({"rollout": {"maxFailures": 3, "drainTimeoutSeconds": 60, "settle": "90m"}, "health": {"nodeConditions": [{"type": "A", "status": "False"}]}});
+        let typed = json!({
+        "image": {"ref": " r.example/os "},
+        "rollout": {"maxFailures": "3", "drainTimeoutSeconds": " 60", "settle": "1 hour 30min"},
+        "health": {"nodeConditions": [{"type": "A", "status": "false"}]},
+        });
+        assert_eq!(settings(typed).unwrap(), settings(plain).unwrap());
+    }
+
+    #[test]
     fn percentages_round_up() {
         for (cap, nodes, slots) in
             [(json!("25%"), 10, 3), (json!("10%"), 1, 1), (json!("0%"), 9, 0), (json!(0), 9, 0), (json!(" 2"), 9, 2)]
@@ -230,6 +354,17 @@ mod tests {
             ),
             (json!({"nodeSelector": {"matchLabels": {"a b": "c"}}}), "nodeSelector: \"a b\""),
             (json!({"pullSecretRef": {"name": "a,b=c", "namespace": "n"}}), "pullSecretRef: \"n/a,b=c\""),
+            (
+                json!({"rollout": {"windows": [{"start": "1:00", "end": "2:00", "timeZone": "Mars"}]}}),
+                "rollout.windows[0].timeZone: \"Mars\"",
+            ),
+            (json!({"rollout": {"canary": {"nodes": "one"}}}), "rollout.canary.nodes: \"one\""),
+            (json!({"rollout": {"topologyKey": "a b"}}), "rollout.topologyKey: \"a b\""),
+            (json!({"health": {"units": ["--all"]}}), "health.units: \"--all\""),
+            (json!({"health": {"units": ["kube*"]}}), "health.units: \"kube*\""),
+            (json!({"health": {"nodeConditions": [{"type": "A", "status": "no"}]}}), "health.nodeConditions: \"no\""),
+            (json!({"health": {"prometheus": {"url": "prometheus:9090", "query": "up"}}}), "health.prometheus.url"),
+            (json!({"hooks": {"afterBoot": ["a/b"]}}), "hooks.afterBoot: \"a/b\""),
             (json!({"image": 5}), "spec: invalid type"),
         ] {
             let error = settings(spec).unwrap_err();

@@ -17,6 +17,7 @@ use crate::{
     leader::Term,
     lookups::Lookups,
     plan::{Memory, Plan, Step, plan},
+    prometheus::Query,
     world::{Apis, WATCHED, World},
 };
 
@@ -75,7 +76,13 @@ pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readi
         wake = None;
         if leader.world.is_synced() {
             lookups.follow(&mut leader.world, &mut news);
-            wake = leader.turn().await;
+            let asks;
+            (wake, asks) = leader.turn().await;
+            for (pool_uid, query) in asks {
+                if leader.world.asking.insert(pool_uid.clone()) {
+                    news.push(lookups.ask(pool_uid, query, leader.now()));
+                }
+            }
         }
     }
 }
@@ -86,15 +93,16 @@ impl Leader<'_> {
         after(self.began.0, self.began.1.elapsed())
     }
 
-    /// Plans and writes once. Returns when to do so again, if no news comes first.
-    async fn turn(&mut self) -> Option<Instant> {
+    /// Plans and writes once. Returns when to do so again, if no news comes first, and the health queries to put.
+    async fn turn(&mut self) -> (Option<Instant>, BTreeMap<String, Query>) {
         self.world.forget_departed();
         let now = self.now();
-        let Plan { first, chains, memory, wake, blocked } = plan(&self.world, &self.memory, &self.flags.timers, now);
+        let Plan { first, chains, asks, memory, wake, blocked } =
+            plan(&self.world, &self.memory, &self.flags.timers, now);
         self.memory = memory;
         if let Some(problem) = blocked {
             self.readiness.fail(PART, problem);
-            return None;
+            return (None, asks);
         }
         let mut wake = wake.map(|wake| Instant::now() + between(now, wake).min(Duration::from_secs(3600)));
         let mut note = |again: Option<Instant>| wake = wake.into_iter().chain(again).min();
@@ -112,7 +120,7 @@ impl Leader<'_> {
         if self.setbacks.is_empty() {
             self.readiness.recover(PART);
         }
-        wake
+        (wake, asks)
     }
 
     /// Each step relies on the one before. Returns when to plan again, as an error if a step failed.

@@ -68,13 +68,13 @@ async fn session(flags: &Flags, readiness: &Readiness, election: &mut Election) 
 }
 
 async fn connect(flags: &Flags) -> anyhow::Result<(Client, Client)> {
-    let managed = daemon::connect(flags.common.kubeconfig.as_deref()).await?;
+    let managed = daemon::connect(flags.common.kubeconfig.as_deref(), None).await?;
     let electorate = match flags.election.leader_election_kubeconfig.as_deref() {
         None => managed.clone(),
         Some(path) if path == Path::new("in-cluster") => {
             daemon::client(Config::incluster().context("not running in a pod")?)?
         }
-        Some(path) => daemon::connect(Some(path)).await?,
+        Some(path) => daemon::connect(Some(path), None).await?,
     };
     Ok((managed, electorate))
 }

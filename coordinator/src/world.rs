@@ -1,6 +1,6 @@
 //! Everything that the coordinator knows, and the watches that keep it so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bootc_shared::{
     api::{ApiError, Condition, Id, Objects, Secret, View, true_condition},
@@ -16,7 +16,7 @@ use futures::{StreamExt, stream::BoxStream};
 use kube::{Client, runtime::watcher::Event};
 use serde::Deserialize;
 
-use crate::{cache::Cache, lookups::Lookup, pool::Pool, registry::PullSecret};
+use crate::{cache::Cache, lookups::Lookup, pool::Pool, prometheus::Health, registry::PullSecret};
 
 #[derive(Default)]
 pub struct World {
@@ -33,6 +33,9 @@ pub struct World {
     pub secrets: BTreeMap<SecretRef, Result<PullSecret, String>>,
     /// By pool UID, once the registry has been asked about the pool's present ref.
     pub lookups: BTreeMap<String, Lookup>,
+    /// By pool UID: the last answer to its Prometheus query, and the pools with one under way.
+    pub health: BTreeMap<String, Health>,
+    pub asking: BTreeSet<String>,
     /// A slot may exist that `slots` lacks, so nothing is decided until they are listed again.
     pub slots_in_doubt: bool,
 }
@@ -135,6 +138,7 @@ impl World {
         nodes.forget_departed(|uid| slots.iter().any(|slot| slot.node_uid == uid));
         let holders = || slots.iter().filter_map(|slot| nodes.last_seen(&slot.node_uid));
         claims.forget_departed(|uid| holders().any(|node| node.claim.as_ref().is_some_and(|claim| claim.uid == uid)));
+        self.health.retain(|uid, _| self.pools.get(uid).is_some());
         self.slots.forget_departed(|_| false);
         self.pools.forget_departed(|_| false);
         self.agents.forget_departed(|_| false);

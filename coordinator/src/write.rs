@@ -46,7 +46,16 @@ impl Leader<'_> {
             }
             Step::SetStatus(pool, status) => {
                 let before = world.pools.get(&pool.uid).map(|pool| pool.status.clone()).unwrap_or_default();
-                world.pools.put(apis.pools.patch_status(&pool, replacing(json!(before), json!(status))).await?);
+                let written = apis.pools.patch_status(&pool, replacing(json!(before), json!(status))).await?;
+                let pruned = written.status != *status;
+                world.pools.put(written);
+                // A failure that cannot be stored cannot halt anything, so nothing more is granted.
+                if pruned {
+                    return Err(ApiError::other(
+                        "store a pool's status",
+                        "the API server drops part of it; apply this release's CRD",
+                    ));
+                }
                 memory.status_written.insert(pool.uid, now);
                 log_changes(&pool.name, &before, &status);
             }

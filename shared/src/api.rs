@@ -148,6 +148,10 @@ impl ApiError {
         }
     }
 
+    pub fn other(action: &str, cause: &str) -> Self {
+        Self { action: action.to_owned(), cause: cause.to_owned(), code: None }
+    }
+
     /// Whether the object changed or went away since we read it: not a fault,
     /// but a reason to read and decide again.
     pub fn is_outdated(&self) -> bool {

@@ -36,6 +36,11 @@ impl FromStr for Digest {
     }
 }
 
+/// The digest in an annotation, where people paste it bare or with its repository.
+pub fn digest_in(text: &str) -> Option<Digest> {
+    text.trim().rsplit('@').next()?.parse().ok()
+}
+
 impl TryFrom<String> for Digest {
     type Error = InvalidImage;
 
@@ -137,6 +142,11 @@ pub struct PinnedImage {
 }
 
 impl PinnedImage {
+    /// The same repository at another digest.
+    pub fn with_digest(&self, digest: Digest) -> Self {
+        Self { repository: self.repository.clone(), digest }
+    }
+
     pub fn registry(&self) -> &str {
         self.repository.split('/').next().unwrap_or_default()
     }
@@ -199,6 +209,11 @@ impl Target {
         self.digest() == digest
             || self.platforms.iter().any(|platform| platform.digest == *digest)
             || self.also_accept.contains(digest)
+    }
+
+    /// Whether it was put together from what nodes run. An index is never one of its own platforms.
+    pub fn is_inferred(&self) -> bool {
+        self.platforms.iter().any(|platform| platform.digest == *self.digest())
     }
 
     pub fn lacks(&self, architecture: &str) -> bool {

@@ -20,3 +20,4 @@ pub mod stored;
 pub mod targets;
 pub mod text;
 pub mod time;
+pub mod window;

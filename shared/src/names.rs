@@ -18,8 +18,13 @@ pub const CLAIM_RECORD: &str = "bootc.dev/claim-record";
 pub const SKIP: &str = "bootc.dev/skip";
 pub const PAUSED: &str = "bootc.dev/paused";
 pub const RETRY: &str = "bootc.dev/retry";
+pub const APPROVED: &str = "bootc.dev/approved";
+pub const REJECTED: &str = "bootc.dev/rejected";
+pub const EXPEDITE: &str = "bootc.dev/expedite";
+pub const HOOK_PREFIX: &str = "hook.bootc.dev/";
 
 pub const POOL_UID_LABEL: &str = "bootc.dev/pool-uid";
 pub const NODE_UID_LABEL: &str = "bootc.dev/node-uid";
 
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";

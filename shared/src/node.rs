@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Condition, Id, Metadata, View, true_condition},
+    image::digest_in,
     labels::Labels,
     names,
     owned::{Field, Fields},
@@ -20,12 +21,17 @@ use crate::{
 pub struct Node {
     pub id: Id,
     pub deleting: bool,
+    /// Without those that we have set.
     pub labels: Labels,
     pub taints: Vec<Taint>,
     /// The NodeClaim that owns it, which is what makes a node Karpenter's.
     pub claim: Option<ClaimRef>,
     pub skip: bool,
     pub retry: Option<String>,
+    /// The answers to hooks, by name.
+    pub hooks: Labels,
+    /// Each condition's status, by type.
+    pub conditions: Labels,
     /// OpenShift's Machine Config Operator manages it.
     pub has_machine_config: bool,
     pub ready: bool,
@@ -183,14 +189,30 @@ impl From<RawNode> for Node {
         let ready = true_condition(&status.conditions, "Ready");
         let mut owners = metadata.owner_references.iter();
         let claim = owners.find(|owner| owner.api_version == "karpenter.sh/v1" && owner.kind == "NodeClaim");
+        let record = Stored::<Record>::parse(metadata.annotations.get(names::RECORD).map(String::as_str));
+        // If our own labels could move a node out of its pool, it would leave and join for ever.
+        let excluded_by_us =
+            record.present().is_some_and(|record| record.owned.any_of(&[Field::LoadBalancerExclusion]));
+        let is_ours =
+            |key: &str| key == names::MANAGED_LABEL || (key == names::EXCLUDE_FROM_LOAD_BALANCERS && excluded_by_us);
         let attached = &status.volumes_attached;
         Self {
             id: metadata.id(),
             deleting: metadata.deletion_timestamp.is_some(),
-            labels: metadata.labels.iter().collect(),
+            labels: metadata.labels.iter().filter(|(key, _)| !is_ours(key)).collect(),
             claim: claim.map(|owner| ClaimRef { name: owner.name.clone(), uid: owner.uid.clone() }),
             skip: is_on(metadata.annotations.get(names::SKIP)),
             retry: retry_value(&metadata),
+            hooks: metadata
+                .annotations
+                .iter()
+                .filter_map(|(key, value)| Some((key.strip_prefix(names::HOOK_PREFIX)?, digest_in(value)?.to_string())))
+                .collect(),
+            conditions: status
+                .conditions
+                .iter()
+                .map(|it| (one_line(&it.kind, 316), one_line(&it.status, 16)))
+                .collect(),
             has_machine_config: metadata.annotations.contains_key("machineconfiguration.openshift.io/currentConfig"),
             ready: ready.is_some(),
             heartbeat: ready.and_then(|ready| ready.last_heartbeat_time),
@@ -201,7 +223,7 @@ impl From<RawNode> for Node {
             boot_id: status.node_info.boot_id,
             ours: Ours {
                 report: Report::read(&metadata),
-                record: Stored::parse(metadata.annotations.get(names::RECORD).map(String::as_str)),
+                record,
                 fields: Fields::read(&metadata, spec.unschedulable),
                 tainted: spec.taints.iter().any(Taint::is_gate),
             },
@@ -236,6 +258,21 @@ mod tests {
             node.patch(&Ours { tainted: false, ..node.ours.clone() }),
             Some(json!({"spec": {"taints": others}}))
         );
+    }
+
+    #[test]
+    fn selectors_do_not_see_our_own_labels() {
+        for (owned, seen) in [(json!({"loadBalancerExclusion": null}), None), (json!({}), Some("true"))] {
+            let record = json!({"version": 1, "nodeUid": "", "owned": owned}).to_string();
+            let labels = json!({names::MANAGED_LABEL: "", names::EXCLUDE_FROM_LOAD_BALANCERS: "true"});
+            let node: Node =
+                serde_json::from_value(json!({"metadata": {"labels": labels, "annotations": {names::RECORD: record}}}))
+                    .unwrap();
+            assert_eq!(
+                (node.labels.get(names::MANAGED_LABEL), node.labels.get(names::EXCLUDE_FROM_LOAD_BALANCERS)),
+                (None, seen)
+            );
+        }
     }
 
     #[test]

@@ -32,7 +32,7 @@ impl Field {
     fn place(self) -> Place {
         match self {
             Self::Cordon => Place::Unschedulable,
-            Self::LoadBalancerExclusion => Place::Label("node.kubernetes.io/exclude-from-external-load-balancers"),
+            Self::LoadBalancerExclusion => Place::Label(names::EXCLUDE_FROM_LOAD_BALANCERS),
             Self::DoNotDisrupt => Place::Annotation(names::DO_NOT_DISRUPT),
             Self::DoNotRepair => Place::Annotation("karpenter.sh/do-not-repair"),
             Self::ScaleDownDisabled => Place::Annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled"),

@@ -71,6 +71,12 @@ pub struct Update {
     pub started: Timestamp,
     #[serde(default)]
     pub evicted: u32,
+    /// When the node was cordoned and left its load balancers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cordoned: Option<Timestamp>,
+    /// The drain timed out, and the pool says to reboot over the remaining pods.
+    #[serde(default, skip_serializing_if = "crate::targets::is_default")]
+    pub forced: bool,
     pub stage: Stage,
 }
 
@@ -81,6 +87,11 @@ pub enum Stage {
     Draining,
     /// From here the update only goes forward. The reboot timeout runs from `at`.
     Committed {
+        boot: BootIdentity,
+        at: Timestamp,
+    },
+    /// Verification failed on `boot`, and the node is going back to the image that it left.
+    RollingBack {
         boot: BootIdentity,
         at: Timestamp,
     },

@@ -6,7 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use serde_json::{Value, json};
 
-use crate::{api::Metadata, image::Digest, names, text::one_line};
+use crate::{
+    api::Metadata,
+    image::{Digest, digest_in},
+    names,
+    text::one_line,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
@@ -31,6 +36,8 @@ impl Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     RunsTarget,
+    RunsLastGoodImage,
+    HealthCheckFailed,
     WaitingForRegistration,
     WaitingForReady,
 
@@ -57,6 +64,13 @@ pub enum Reason {
     Paused,
     RolloutHalted,
     PoolInvalid,
+    ImageTooYoung,
+    WaitingForApproval,
+    WaitingForPools,
+    WaitingForCanary,
+    OutsideWindow,
+    WaitingForBudget,
+    DrainImpossible,
     RollbackQueued,
     BlockingPod,
     ExpiresSoon,
@@ -73,7 +87,11 @@ pub enum Reason {
     #[serde(rename = "PDBBlocked")]
     PdbBlocked,
     WaitingForVolumes,
+    WaitingForHook,
+    WaitingForLoadBalancers,
     RebootRequested,
+    WaitingForHealth,
+    RollingBack,
 
     DrainTimedOut,
     Uncordoned,
@@ -87,6 +105,7 @@ pub enum Reason {
     RolledBack,
     VerificationTimedOut,
     RebootTimedOut,
+    CanaryUnhealthy,
     NodeLost,
 
     /// A NodeClaim's `DisruptionReason`, which can be any string.
@@ -112,6 +131,8 @@ impl Reason {
                 | JoinTimedOut
                 | NodeClaimUnknown
                 | DrainTimedOut
+                | DrainImpossible
+                | HealthCheckFailed
         )
     }
 }
@@ -204,7 +225,7 @@ impl Report {
     }
 
     pub fn booted_digest(&self) -> Option<Digest> {
-        self.booted_image.as_ref()?.rsplit_once('@')?.1.parse().ok()
+        digest_in(self.booted_image.as_ref()?)
     }
 }
 

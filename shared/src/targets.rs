@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{Id, View},
-    image::Target,
+    image::{Digest, Target},
     labels::{Labels, Selector},
     names,
+    pool::{DrainMode, OnDrainTimeout, WantedCondition},
     stored::{Stored, Unreadable},
+    time::Clock,
+    window::{Opening, Window, opening},
 };
 
 pub const DEFAULT_DRAIN_TIMEOUT_SECONDS: u32 = 1800;
@@ -39,6 +42,14 @@ pub struct Entry {
     pub previous_good: Option<Target>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// Set while nodes are to return from a halted target to the last good image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retreat: Option<Retreat>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expedited: Option<Digest>,
+    /// The cluster has one node, so evicted pods have nowhere to go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alone: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<String>,
     /// `namespace/name` of the Secret whose copy is in `bootc-pull-secrets`.
@@ -54,10 +65,23 @@ pub enum Hold {
     Halted,
     /// The spec, its Secret or its new ref is unusable; the entry is the last one that was.
     Invalid,
+    /// By `image.minAge`.
+    TooYoung,
+    Unapproved,
+    /// By `rollout.after`.
+    OtherPools,
+    /// The target is unproven, but the canaries may start on it; the coordinator picks them.
+    Canary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Retreat {
+    Active,
+    Paused,
 }
 
 /// The parts of a pool's spec that agents act on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Policy {
     pub drain_timeout_seconds: u32,
@@ -72,24 +96,34 @@ pub struct Policy {
     pub join_timeout_seconds: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub admit_on_timeout: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub require_signature: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub windows: Vec<Window>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain_mode: DrainMode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_drain_timeout: OnDrainTimeout,
+    #[serde(skip_serializing_if = "is_default")]
+    pub wait_for_budgets: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub load_balancer_delay_seconds: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub units: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_conditions: Vec<WantedCondition>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub before_drain: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub after_boot: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub roll_back_node: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub watchdog: bool,
 }
 
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            drain_timeout_seconds: DEFAULT_DRAIN_TIMEOUT_SECONDS,
-            reboot_timeout_seconds: DEFAULT_REBOOT_TIMEOUT_SECONDS,
-            allow_soft_reboot: false,
-            staging_spread_seconds: 0,
-            blocking_pods: None,
-            join_timeout_seconds: None,
-            admit_on_timeout: false,
-        }
-    }
 }
 
 impl Policy {
@@ -108,14 +142,34 @@ fn limit(seconds: u32) -> Option<Duration> {
 
 impl Entry {
     /// The image that a node should be on its way to. While the rollout is
-    /// held, the cluster grows on the last good one.
+    /// held, the cluster grows on the last good one; in a retreat, all of it returns there.
     pub fn goal(&self, gated: bool) -> Option<&Target> {
         self.fallback(gated).or(self.target.as_ref())
     }
 
     /// What keeps a node from starting on its goal.
     pub fn hold_on(&self, gated: bool) -> Option<Hold> {
-        self.hold.filter(|_| self.fallback(gated).is_none())
+        match self.fallback(gated) {
+            Some(_) => (!gated && self.retreat == Some(Retreat::Paused)).then_some(Hold::Paused),
+            None => self.hold.filter(|hold| *hold != Hold::Canary),
+        }
+    }
+
+    pub fn is_expedited(&self, image: &Target) -> bool {
+        self.expedited.as_ref() == Some(image.digest())
+    }
+
+    /// Whether the windows forbid a drain now, and if so until when. A joining node has no drain.
+    pub fn shut_until(&self, gated: bool, clock: &mut Clock) -> Option<Option<jiff::Timestamp>> {
+        if gated || self.goal(gated).is_some_and(|goal| self.is_expedited(goal)) {
+            return None;
+        }
+        let (change, shut) = match opening(&self.policy.windows, clock.now) {
+            Opening::Open { until } => (Some(until), None),
+            Opening::Shut { until } => (until, Some(until)),
+        };
+        change.filter(|change| *change != jiff::Timestamp::MAX).inspect(|change| _ = clock.reached(*change));
+        shut
     }
 
     /// The images on which a joining node is admitted.
@@ -125,7 +179,7 @@ impl Entry {
     }
 
     fn fallback(&self, gated: bool) -> Option<&Target> {
-        self.last_good.as_ref().filter(|_| gated && self.hold.is_some())
+        self.last_good.as_ref().filter(|_| self.hold.is_some() && (gated || self.retreat.is_some()))
     }
 }
 

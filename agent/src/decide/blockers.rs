@@ -5,12 +5,13 @@ use std::time::Duration;
 use bootc_shared::{
     claim::{Expiry, Ownership},
     names::DO_NOT_DISRUPT,
+    pool::{DrainMode, OnDrainTimeout},
     report::{Cause, Reason},
     signal::{Signal, signal},
     stored::Stored,
     targets::{DEFAULT_DRAIN_TIMEOUT_SECONDS, DEFAULT_REBOOT_TIMEOUT_SECONDS, Entry, Hold, Policy},
     text::one_line,
-    time::parse_go_duration,
+    time::{after, parse_go_duration},
 };
 
 use super::Pass;
@@ -25,7 +26,12 @@ impl Pass<'_> {
             ending.evicted = None;
         }
         let evicted = self.record.ended.as_ref().and_then(|ending| ending.evicted).unwrap_or(0);
-        self.blocker(pool, evicted).or_else(|| self.expires_too_soon(&pool.policy)).or_else(|| self.backing_off())
+        self.blocker(pool, evicted)
+            .or_else(|| self.expires_too_soon(&pool.policy))
+            .or_else(|| self.backing_off())
+            .or_else(|| self.budget_in_the_way(pool))
+            // Last, so that the coordinator knows that it hides nothing else.
+            .or_else(|| self.outside_window(pool))
     }
 
     /// What forbids an update at any point before its commit, most important first.
@@ -69,9 +75,52 @@ impl Pass<'_> {
             Hold::Halted => Reason::RolloutHalted.because(format!(
                 "The rollout of pool {name} has halted; it resumes on a new digest or bootc.dev/retry."
             )),
+            Hold::TooYoung => Reason::ImageTooYoung
+                .because(format!("The image is not yet as old as image.minAge of pool {name} asks.")),
+            Hold::Unapproved => Reason::WaitingForApproval
+                .because(format!("The pool {name} waits for its annotation bootc.dev/approved to name this digest.")),
+            Hold::OtherPools => {
+                Reason::WaitingForPools.because(format!("The pool {name} waits for the pools in its rollout.after."))
+            }
+            Hold::Canary => return None,
             Hold::Invalid => Reason::PoolInvalid
                 .because(format!("The pool {name} cannot be used as it stands; its Degraded condition says why.")),
         })
+    }
+
+    pub(super) fn outside_window(&mut self, pool: &Entry) -> Option<Cause> {
+        let until = pool.shut_until(self.is_gated(), &mut self.clock)?;
+        let opens = until.map_or("this agent does not know their time zone".to_owned(), |until| {
+            format!("the next opens at {until}")
+        });
+        Some(Reason::OutsideWindow.because(format!("The windows of pool {} are shut; {opens}.", pool.name)))
+    }
+
+    fn budget_in_the_way(&mut self, pool: &Entry) -> Option<Cause> {
+        if self.is_gated() || pool.policy.drain_mode == DrainMode::Skip {
+            return None;
+        }
+        let pods = self.seen.pods.iter().flatten().filter(|pod| pod.must_leave() && !pod.terminating);
+        let mut covered = pods.flat_map(|pod| {
+            self.seen.budgets.iter().filter(|budget| budget.covers(pod)).map(move |budget| (pod, budget))
+        });
+        // Karpenter would launch a node for the evicted pods, and Force does not need them to go.
+        let alone =
+            pool.alone && self.seen.node.claim.is_none() && pool.policy.on_drain_timeout != OnDrainTimeout::Force;
+        let cause = covered.find_map(|(pod, budget)| {
+let name = &budget.id.name;
+if alone && budget.needs_survivor {
+Some(Reason::DrainImpossible.because(format!("This is the cluster's only node, so the disruption budget {name} can never let pod {pod} go. Relax it, or set drain.mode to Skip.")))
+} else {
+(pool.policy.wait_for_budgets && !budget.allows_now).then(|| Reason::WaitingForBudget.because(format!("The disruption budget {name} would refuse to let pod {pod} go.")))
+}
+})?;
+        // Watching every budget from every node would cost far more than asking again.
+        self.clock.reached(after(
+            self.clock.now,
+            self.timers.eviction_retry_interval.mul_f64(4.0 + 4.0 * self.memory.chance),
+        ));
+        Some(cause)
     }
 
     fn rollback_queued(&self) -> Option<Cause> {
@@ -82,7 +131,7 @@ impl Pass<'_> {
     }
 
     /// The Eviction API ignores `do-not-disrupt`, so honouring it is up to us.
-    fn blocking_pod(&mut self, policy: &Policy) -> Option<Cause> {
+    pub(super) fn blocking_pod(&mut self, policy: &Policy) -> Option<Cause> {
         let Some(pods) = &self.seen.pods else {
             return Some(Reason::BlockingPod.because("The node's pods have not been read yet."));
         };

@@ -42,14 +42,13 @@ impl Pass<'_> {
 
     /// What a drain that ran out of time was waiting for.
     pub(super) fn drain_timed_out(&self, waiting: &Cause, seconds: u32) -> Cause {
-        let remaining = self.seen.pods.iter().flatten().filter(|pod| !pod.finished && !pod.stays);
+        let remaining = self.seen.pods.iter().flatten().filter(|pod| pod.must_leave());
         let obstacle = match waiting.reason {
             Reason::Evicting if self.memory.evictions.refusals.is_empty() => {
                 format!("These pods had not ended: {}.", some_of(remaining.map(ToString::to_string)))
             }
             _ => waiting.message.clone(),
         };
-        Reason::DrainTimedOut
-            .because(format!("The drain did not finish in {seconds} s, so the node was given back. {obstacle}"))
+        Reason::DrainTimedOut.because(format!("The drain did not finish in {seconds} s. {obstacle}"))
     }
 }

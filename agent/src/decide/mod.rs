@@ -5,7 +5,9 @@
 mod blockers;
 mod drain;
 mod gate;
+mod health;
 mod rest;
+mod rollback;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -24,10 +26,12 @@ use bootc_shared::{
     targets::{Entry, Membership, Targets},
     time::{Clock, whole_seconds},
 };
+pub use health::units_to_check;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
+    budget::Budget,
     flags::Timers,
     host::{AuthText, Deployment, Facts, HostAction, HostView},
     pod::Pod,
@@ -47,6 +51,10 @@ pub struct Snapshot {
     pub credentials: Option<AuthText>,
     /// Read only while an image is staged or an update is in progress.
     pub pods: Option<Vec<Pod>>,
+    /// Read only if the pool asks, or the node is the cluster's only one.
+    pub budgets: Vec<Budget>,
+    /// Those of [`units_to_check`] that are active.
+    pub active_units: Vec<String>,
     pub rivals: Rivals,
     pub host: HostView,
 }
@@ -61,6 +69,8 @@ pub struct Memory {
     /// The last host action, if it failed.
     pub setback: Option<Setback>,
     pub evictions: Evictions,
+    /// Not every host's status tells.
+    pub unlocked: bool,
     pub reboot_asked_at: Option<Timestamp>,
     pub finalize_log: Option<String>,
 }
@@ -69,7 +79,7 @@ impl Memory {
     pub fn forget_finished_update(&mut self, node: &Node) {
         let update = node.record().and_then(|record| record.update.as_ref());
         if update.is_none_or(|update| update.stage == Stage::Protecting) {
-            (self.evictions, self.reboot_asked_at, self.finalize_log) = Default::default();
+            (self.evictions, self.unlocked, self.reboot_asked_at, self.finalize_log) = Default::default();
         }
     }
 }

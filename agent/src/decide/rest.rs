@@ -30,6 +30,8 @@ impl<'a> Pass<'a> {
             self.act(Action::PatchClaim(patch));
         }
 
+        self.tend_watchdog(None);
+
         match self.membership() {
             None => self.wait_for_targets(),
             Some(Membership::Member(pool)) => return self.follow(pool, offers.first().copied()),
@@ -115,6 +117,9 @@ impl<'a> Pass<'a> {
         match (offer, ready) {
             (Some(slot), true) if fits(&slot) && slot.renewed.is_none() => self.act_on_slot(slot, SlotChange::Renew),
             (Some(slot), true) if fits(&slot) && !slot.fenced => return self.begin_update(pool, slot, &goal.image),
+            // The coordinator's clock is ahead of ours; the window opens here before the offer lapses.
+            (Some(slot), false) if slot.renewed.is_none() && self.ours.report.reason == Some(Reason::OutsideWindow) => {
+            }
             (Some(slot), _) => self.decline(slot),
             (None, _) => {}
         }
@@ -173,6 +178,9 @@ impl<'a> Pass<'a> {
         };
         self.say(Phase::Staged, blocker.unwrap_or_else(waiting));
         self.note_ignored_annotations();
+        if let Some(obstacle) = self.watchdog_obstacle(&pool.policy) {
+            self.add_note(obstacle);
+        }
         ready
     }
 
@@ -186,8 +194,16 @@ impl<'a> Pass<'a> {
             .filter(|_| booted.runs(goal))
             .map(|previous| Arrival { target: goal.digest().clone(), previous: previous.digest.clone() });
 
-        let cause = if !self.is_gated() {
-            Reason::RunsTarget.because("The node runs its pool's image.")
+        let on_target = pool.target.as_ref().is_some_and(|target| booted.runs(target));
+        let failure = pool.target.as_ref().and_then(|target| self.record.failure_on(target.digest()));
+        if let Some(failure) = failure.filter(|_| !on_target && !discarding && !self.is_gated()) {
+            return self.say(Phase::Failed, failure.cause.clone());
+        }
+        let cause = if !self.is_gated() && !on_target {
+            Reason::RunsLastGoodImage
+                .because("The pool has gone back from its target, and the node runs the last good image.")
+        } else if !self.is_gated() {
+            self.canary_ailment(pool).unwrap_or_else(|| Reason::RunsTarget.because("The node runs its pool's image."))
         } else if !self.runs_accepted_image(pool) {
             Reason::RolloutHalted
                 .because("The node stays gated: it runs a halted image, and the pool knows no good one.")

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bootc_shared::{
-    image::Target,
+    image::{PinnedImage, Target},
     report::{Cause, Phase, Reason},
     stored::{Stored, Unreadable},
     targets::Entry,
@@ -82,10 +82,14 @@ impl<'a> Pass<'a> {
             return Err(Reason::RecordUnreadable
                 .because(format!("The host's /run/bootc-rollout/staging.json {problem}. Upgrade the agent.")));
         }
-        let Some(ours) = host.staging.present().filter(|ours| ours.image == goal.image) else {
+        let is_goal = |ours: &&Staging| {
+            ours.image == goal.image
+                || (pool.goal(self.is_gated()) == pool.last_good.as_ref() && goal.includes(&ours.image.digest))
+        };
+        let Some(ours) = host.staging.present().filter(is_goal) else {
             if self.unstage() {
                 self.may_pull(pool, goal, credentials)?;
-                let (image, progress) = (goal.image.clone(), Progress::Pulling);
+                let (image, progress) = (self.source(pool, goal), Progress::Pulling);
                 let ours =
                     Staging { image, progress, attempts: 0, failure: None, reboot_flag_before: host.reboot_flag };
                 self.act_on_host(HostAction::Remember(Some(ours)));
@@ -103,6 +107,11 @@ impl<'a> Pass<'a> {
             (_, Unit::Running, _) => {}
             (Progress::Pulling, Unit::Succeeded | Unit::Failed { .. }, _) => self.judge_pull(pool, ours),
             (_, Unit::Succeeded | Unit::Failed { .. }, _) => self.act_on_host(HostAction::ClearPull),
+            (Progress::Staged, Unit::Absent, Some(staged))
+                if pool.policy.require_signature && !staged.enforces_signatures =>
+            {
+                self.act_on_host(HostAction::Discard(ours.image.clone()));
+            }
             (Progress::Staged, Unit::Absent, Some(staged)) => {
                 if staged.locked != Some(false) || staged.composefs {
                     return Ok(());
@@ -115,7 +124,8 @@ impl<'a> Pass<'a> {
             }
             (Progress::Pulling, Unit::Absent, None) => {
                 // A switch without the flag would turn the host's signature check off.
-                let enforce_signatures = self.booted().is_ok_and(|booted| booted.enforces_signatures);
+                let enforce_signatures =
+                    pool.policy.require_signature || self.booted().is_ok_and(|booted| booted.enforces_signatures);
                 self.act_on_host(HostAction::Pull {
                     image: ours.image.clone(),
                     enforce_signatures,
@@ -131,14 +141,33 @@ impl<'a> Pass<'a> {
         Err(standing)
     }
 
+    /// The reference to pull. On the way back it is the manifest that is still on
+    /// disk, which unlike an index needs no registry.
+    fn source(&self, pool: &Entry, goal: &Target) -> PinnedImage {
+        let previous = self.facts().and_then(|facts| facts.status.rollback.as_ref());
+        let on_disk = previous.filter(|previous| pool.retreat.is_some() && goal.includes(&previous.digest));
+        // A good image that was inferred from the nodes has no index, only each architecture's manifest.
+        let architecture =
+            self.booted().ok().and_then(|booted| booted.architecture.as_ref()).filter(|_| goal.is_inferred());
+        let ours = goal
+            .platforms
+            .iter()
+            .find(|platform| Some(&platform.architecture) == architecture)
+            .map(|platform| &platform.digest);
+        goal.image.with_digest(on_disk.map(|previous| &previous.digest).or(ours).unwrap_or(goal.digest()).clone())
+    }
+
     fn may_pull(&mut self, pool: &Entry, goal: &Target, credentials: Result<(), Cause>) -> Result<(), Cause> {
         if let Some(architecture) = self.booted()?.architecture.as_ref().filter(|architecture| goal.lacks(architecture))
         {
             return Err(missing_platform(&goal.image, architecture));
         }
+        if self.booted()?.uses_remote && !pool.policy.require_signature {
+            return Err(Reason::StagingFailed.because("The host checks signatures through an ostree remote, which an update would switch off. Set image.requireSignature to use its container policy instead."));
+        }
         credentials?;
-        // A joining node has pods waiting for it.
-        if self.is_gated() {
+        // A joining node has pods waiting for it, and the way back needs no download.
+        if self.is_gated() || pool.is_expedited(goal) || pool.retreat.is_some() {
             return Ok(());
         }
         let before = &self.seen.node.ours.report;
@@ -171,8 +200,16 @@ impl<'a> Pass<'a> {
         };
         let architecture = self.booted().ok().and_then(|booted| booted.architecture.as_ref());
         let failure = match (&self.seen.host.pull, self.our_staged(), architecture) {
+            (Unit::Failed { log }, _, _)
+                if ["signature", "policy"].iter().any(|word| log.to_ascii_lowercase().contains(word)) =>
+            {
+                failed(&format!("the host's signature policy refused it: {log}"))
+            }
             (Unit::Failed { log }, _, _) => failed(log),
             (_, None, _) => failed("bootc reported success, but the image is not staged."),
+            (_, Some(staged), _) if pool.policy.require_signature && !staged.enforces_signatures => {
+                failed("it was staged without the signature check.")
+            }
             (_, Some(staged), Some(architecture))
                 if staged.architecture.as_ref().is_some_and(|staged| staged != architecture) =>
             {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bootc_shared::{
-    claim::Ownership,
     image::PinnedImage,
     owned::Field,
+    pool::{DrainMode, OnDrainTimeout},
     record::{DrainBackoff, Ending, Stage, Update},
     report::{Cause, Phase, Reason},
     slot::{Lane, Outcome, Slot, SlotChange},
@@ -33,6 +33,8 @@ impl<'a> Pass<'a> {
             policy: pool.policy.clone(),
             started: self.clock.now,
             evicted: 0,
+            cordoned: None,
+            forced: false,
             stage: Stage::Protecting,
         }));
         let protection = self.protection();
@@ -52,6 +54,7 @@ impl<'a> Pass<'a> {
                 self.reboot(&mut update)
             }
             Stage::Committed { boot, at } => self.verify(&mut update, &boot, at),
+            Stage::RollingBack { boot, at } => self.roll_back(&mut update, &boot, at),
             Stage::Broken { boot, since } => {
                 if self.stay_broken(&mut update, &boot, since) {
                     return;
@@ -84,22 +87,10 @@ impl<'a> Pass<'a> {
             return end(update, Outcome::Declined, cause);
         }
         if update.stage == Stage::Protecting {
-            if self.protect_claim() {
-                update.stage = Stage::Draining;
-                self.cordon(update);
-            }
-            return;
+            return self.approach_cordon(update);
         }
         if let Some(waiting) = self.drain_if_serving(update) {
-            if update.policy.drain_timeout().is_some_and(|limit| self.clock.elapsed(update.started, limit)) {
-                self.action = None;
-                return end(
-                    update,
-                    Outcome::Declined,
-                    self.drain_timed_out(&waiting, update.policy.drain_timeout_seconds),
-                );
-            }
-            return self.say(Phase::Draining, waiting);
+            return self.wait_in_drain(update, waiting);
         }
         let (Some(slot), Some(facts)) = (self.slot_of(update), self.facts()) else { return };
         if !self.protection_has_settled(update) {
@@ -109,6 +100,42 @@ impl<'a> Pass<'a> {
         } else {
             update.stage = Stage::Committed { boot: facts.system.boot.clone(), at: self.clock.now };
             self.say(Phase::Rebooting, rebooting(update));
+        }
+    }
+
+    fn approach_cordon(&mut self, update: &mut Update) {
+        if let Some(shut) = self.pool().and_then(|pool| self.outside_window(pool)) {
+            return end(update, Outcome::Declined, shut);
+        }
+        // The watchdog is armed this early so that a host that refuses it has not been drained for nothing.
+        if !self.protect_claim() || !self.tend_watchdog(Some(update)) {
+            return self.wait_in_drain(update, protecting());
+        }
+        let hooks = if self.is_serving(update) { &update.policy.before_drain[..] } else { &[] };
+        if let Some(waiting) = self.unanswered_hook("beforeDrain", hooks, &update.image.digest) {
+            return self.wait_in_drain(update, waiting);
+        }
+        (update.stage, update.cordoned) = (Stage::Draining, Some(self.clock.now));
+        self.cordon(update);
+    }
+
+    fn wait_in_drain(&mut self, update: &mut Update, waiting: Cause) {
+        if update.policy.drain_timeout().is_none_or(|limit| !self.clock.elapsed(update.started, limit)) {
+            return self.say(Phase::Draining, waiting);
+        }
+        self.action = None;
+        let cause = self.drain_timed_out(&waiting, update.policy.drain_timeout_seconds);
+        match update.policy.on_drain_timeout {
+            // Force overrules pods, never a hook that has not said yes.
+            OnDrainTimeout::Force if update.stage == Stage::Draining => {
+                update.forced = true;
+                self.say(Phase::Draining, cause);
+            }
+            OnDrainTimeout::Retry | OnDrainTimeout::Force => end(update, Outcome::Declined, cause),
+            OnDrainTimeout::Fail => {
+                self.blame_image(update, cause.clone());
+                end(update, Outcome::Failed, cause);
+            }
         }
     }
 
@@ -159,35 +186,59 @@ impl<'a> Pass<'a> {
     /// After the commit, on the boot that we mean to leave: the same checks, but only forward.
     fn reboot(&mut self, update: &mut Update) {
         let Some(facts) = self.facts() else { return };
-        if facts.system.stopping
-            || self.memory.reboot_asked_at.is_some_and(|asked| !self.clock.elapsed(asked, REBOOT_PATIENCE))
-        {
+        if self.is_going_down() {
             return self.say(Phase::Rebooting, rebooting(update));
         }
         let Some(staged) = self.staged().filter(|staged| staged.digest == update.to) else {
             return end(update, Outcome::Declined, staged_image_lost(update));
         };
-        if let Some(cause) = self.autoscaler_blocker(update.evicted).or_else(|| self.registration_blocker()) {
-            return self.say(Phase::Rebooting, cause);
+        if self.tend_watchdog(Some(update)) && self.may_reboot_again(update, rebooting(update)) {
+            // Without the counter, a soft reboot could not be told from none at all.
+            let countable = facts.system.boot.soft_reboots.is_some() && facts.system.started.is_some();
+            let soft = update.policy.allow_soft_reboot && staged.soft_reboot_capable && countable;
+            // Unlocking can be slow, so it is a step of its own, and the checks run once more after it.
+            let unlocked = self.memory.unlocked && staged.locked != Some(true);
+            self.act_on_host(if unlocked {
+                HostAction::Reboot
+            } else {
+                HostAction::Unlock { staged: update.to.clone(), soft }
+            });
+        }
+    }
+
+    fn is_going_down(&mut self) -> bool {
+        self.facts().is_some_and(|facts| facts.system.stopping)
+            || self.memory.reboot_asked_at.is_some_and(|asked| !self.clock.elapsed(asked, REBOOT_PATIENCE))
+    }
+
+    /// The checks before the commit, repeated before each reboot after it. What they find undone is done again.
+    pub(super) fn may_reboot_again(&mut self, update: &mut Update, why: Cause) -> bool {
+        let waiting = self
+            .autoscaler_blocker(update.evicted)
+            .or_else(|| self.registration_blocker())
+            .or_else(|| self.blocking_pod(&update.policy));
+        self.say(Phase::Rebooting, waiting.clone().unwrap_or(why));
+        if waiting.is_some() || self.is_going_down() {
+            return false;
         }
         let protection = self.protection();
         if !self.ours.fields.are_on(protection) {
             update.started = self.clock.now;
-            return self.record.owned.switch_on(protection, &mut self.ours.fields);
+            self.record.owned.switch_on(protection, &mut self.ours.fields);
+            return false;
         }
         if !self.protect_claim() {
-            return;
+            return false;
         }
-        self.cordon(update);
-        if let Some(waiting) = self.drain_if_serving(update) {
-            return self.say(Phase::Rebooting, waiting);
+        if self.is_serving(update) {
+            self.record.owned.switch_on(Field::DRAIN, &mut self.ours.fields);
         }
-        self.say(Phase::Rebooting, rebooting(update));
-        if self.protection_has_settled(update) {
-            // Without the counter, a soft reboot could not be told from none at all.
-            let countable = facts.system.boot.soft_reboots.is_some() && facts.system.started.is_some();
-            let soft = update.policy.allow_soft_reboot && staged.soft_reboot_capable && countable;
-            self.act_on_host(HostAction::Reboot { into: update.to.clone(), soft });
+        match self.drain_if_serving(update) {
+            Some(waiting) => {
+                self.say(Phase::Rebooting, waiting);
+                false
+            }
+            None => self.protection_has_settled(update),
         }
     }
 
@@ -198,21 +249,24 @@ impl<'a> Pass<'a> {
             phase => phase.unwrap_or(Phase::Draining),
         };
         self.say(phase, cause.clone());
+        // This is the confirmation: the watchdog must not outlast the cordon.
+        if !self.tend_watchdog(None) {
+            return;
+        }
         if self.record.owned.any_of(Field::DRAIN) {
             return self.record.owned.undo(Field::DRAIN, &mut self.ours.fields);
         }
         if let Some(patch) = self.seen.ownership.claim().and_then(|claim| claim.release()) {
             return self.act(Action::PatchClaim(patch));
         }
-        if matches!(self.seen.ownership, Ownership::Unknown(_)) {
-            return;
-        }
+        // A claim that cannot be read now is released once it can; that is no reason to keep the slot.
         self.record.owned.undo(Field::ALL, &mut self.ours.fields);
         self.record.update = None;
 
         let earlier =
             self.record.ended.take().and_then(|ending| ending.backoff).filter(|_| outcome == Outcome::Declined);
-        let backoff = if matches!(cause.reason, Reason::DrainTimedOut | Reason::Uncordoned | Reason::ProtectionRemoved)
+        let backoff = if outcome == Outcome::Declined
+            && matches!(cause.reason, Reason::DrainTimedOut | Reason::Uncordoned | Reason::ProtectionRemoved)
         {
             let attempts = earlier.map_or(1, |earlier| earlier.attempts.saturating_add(1));
             let until = after(self.clock.now, doubled(self.timers.drain_backoff, attempts));
@@ -252,12 +306,23 @@ impl<'a> Pass<'a> {
     fn cordon(&mut self, update: &Update) {
         if self.is_serving(update) {
             self.record.owned.switch_on(Field::DRAIN, &mut self.ours.fields);
-            self.say_still(Reason::Evicting.because("The node's pods are being evicted."));
+            let waiting = self.drain_if_serving(update);
+            self.say(Phase::Draining, waiting.unwrap_or_else(protecting));
         }
     }
 
     fn drain_if_serving(&mut self, update: &Update) -> Option<Cause> {
-        if self.is_serving(update) { self.drain() } else { None }
+        if !self.is_serving(update) || update.forced {
+            return None;
+        }
+        let delay = Duration::from_secs(update.policy.load_balancer_delay_seconds.into());
+        if update.cordoned.is_some_and(|cordoned| !delay.is_zero() && !self.clock.elapsed(cordoned, delay)) {
+            return Some(
+                Reason::WaitingForLoadBalancers
+                    .because("The node has left its load balancers, and waits out drain.loadBalancerDelay."),
+            );
+        }
+        if update.policy.drain_mode == DrainMode::Skip { None } else { self.drain() }
     }
 }
 

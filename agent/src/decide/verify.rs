@@ -9,29 +9,41 @@ use bootc_shared::{
 use jiff::Timestamp;
 
 use super::{Action, Pass, update::end};
-use crate::host::Facts;
+use crate::host::{Arming, Facts};
 
+const LEAST_TIME_TO_VERIFY: std::time::Duration = std::time::Duration::from_secs(30);
 const RETRY_HINT: &str = "Set a new value of bootc.dev/retry on the node or its pool to try again.";
 
 impl Pass<'_> {
     pub(super) fn verify(&mut self, update: &mut Update, left: &BootIdentity, committed: Timestamp) {
         let Some(waiting) = self.conclude(update, left) else { return };
-        if self.facts().is_none() {
-            // The host may not even have rebooted; the coordinator keeps the deadline.
-            return self.say_still(waiting);
-        }
         let doomed = self.signal().is_some_and(|signal| signal.clears_image);
         let waiting = self.autoscaler_blocker(update.evicted).unwrap_or(waiting);
-        if doomed || update.policy.reboot_timeout().is_none_or(|limit| !self.clock.elapsed(committed, limit)) {
+        if doomed || !self.verification_timed_out(update, committed) {
             return self.say(Phase::Verifying, waiting);
         }
         let cause = Reason::VerificationTimedOut.because(format!(
-            "The node was not healthy {} s after its reboot, and keeps its cordon and its slot. {}",
+            "The node was not healthy {} s after its reboot. {}",
             update.policy.reboot_timeout_seconds, waiting.message
         ));
         self.blame_image(update, cause.clone());
-        update.stage = Stage::Broken { boot: left.clone(), since: self.clock.now };
-        self.say(Phase::Failed, cause);
+        match self.facts().filter(|_| update.policy.roll_back_node && self.can_roll_back(update)) {
+            Some(facts) => update.stage = Stage::RollingBack { boot: facts.system.boot.clone(), at: self.clock.now },
+            None => {
+                update.stage = Stage::Broken { boot: left.clone(), since: self.clock.now };
+                self.say(Phase::Failed, cause);
+            }
+        }
+    }
+
+    /// A host that took all of its time to boot still gets a moment to become healthy.
+    pub(super) fn verification_timed_out(&mut self, update: &Update, began: Timestamp) -> bool {
+        // With no limit at all, a pool could never be deleted.
+        let orphaned = (self.membership().is_some() && self.pool().is_none()).then_some(LEAST_TIME_TO_VERIFY);
+        let Some(limit) = update.policy.reboot_timeout().or(orphaned) else { return false };
+        let before = &self.seen.node.ours.report;
+        let verifying_since = before.since.filter(|_| before.phase == Some(Phase::Verifying)).unwrap_or(self.clock.now);
+        self.clock.elapsed(began, limit) && self.clock.elapsed(verifying_since, LEAST_TIME_TO_VERIFY.min(limit))
     }
 
     /// A broken node waits for its health, a retry, a newer image or the end of its pool.
@@ -52,6 +64,7 @@ impl Pass<'_> {
             return false;
         }
         self.say(Phase::Failed, self.autoscaler_blocker(update.evicted).unwrap_or(cause));
+        self.add_note("It keeps its cordon and its slot.");
         if self.move_on(update) {
             return true;
         }
@@ -102,11 +115,23 @@ impl Pass<'_> {
         }
         let booted = facts.status.booted.as_ref();
         if booted.is_some_and(|booted| booted.digest == update.to) {
+            let ailment = self.ailment(&update.policy).map(|ailment| Reason::WaitingForHealth.because(ailment));
+            if let Some(waiting) =
+                ailment.or_else(|| self.unanswered_hook("afterBoot", &update.policy.after_boot, &update.image.digest))
+            {
+                return Some(waiting);
+            }
             self.record.failures.retain(|failure| failure.digest != update.image.digest);
             end(update, Outcome::Updated, Reason::RunsTarget.because("The node is verified, and is being restored."));
             return None;
         }
-        let cause = if booted.is_some_and(|booted| booted.digest == update.from) {
+        let cause = if facts.status.leads_back(&update.from, &update.to)
+            && self.seen.host.watchdog.armed == Some(Arming::spent())
+        {
+            Reason::RolledBack.because(format!(
+                "The update was not confirmed in time, so the host's watchdog rolled it back. {RETRY_HINT}"
+            ))
+        } else if booted.is_some_and(|booted| booted.digest == update.from) {
             let Some(log) = &self.memory.finalize_log else {
                 self.act(Action::ReadFinalizeLog);
                 return Some(Reason::BootedOldImage.because("The host came back on its old image."));
@@ -126,14 +151,14 @@ impl Pass<'_> {
     }
 
     /// A quick reboot never shows as NotReady, so Ready counts only if this boot posted it.
-    fn is_ready_since_boot(&self, facts: &Facts, left: &BootIdentity) -> bool {
+    pub(super) fn is_ready_since_boot(&self, facts: &Facts, left: &BootIdentity) -> bool {
         let (node, system) = (&self.seen.node, &facts.system);
         let posted_since =
             system.boot.id != left.id || system.started.is_some_and(|started| node.heartbeat >= Some(started));
         node.ready && node.boot_id == system.boot.id && posted_since
     }
 
-    fn blame_image(&mut self, update: &Update, cause: Cause) {
+    pub(super) fn blame_image(&mut self, update: &Update, cause: Cause) {
         self.record.failures.retain(|failure| failure.digest != update.image.digest);
         self.record.failures.push(Failure { digest: update.image.digest.clone(), cause, retry: self.retry() });
     }

@@ -6,6 +6,7 @@ mod command;
 mod files;
 mod status;
 mod systemd;
+mod watchdog;
 
 use anyhow::{Context, ensure};
 pub use auth::{AuthFiles, AuthText};
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 pub use status::{Deployment, Status};
 pub use systemd::{System, Unit};
+pub use watchdog::{Arming, Watchdog};
 
 use self::{command::CommandError, systemd::STAGE_UNIT};
 use crate::flags::HostFlags;
@@ -41,6 +43,7 @@ pub struct HostView {
     pub staging: Stored<Staging>,
     pub auth: AuthFiles,
     pub reboot_flag: bool,
+    pub watchdog: Watchdog,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,7 +88,11 @@ pub enum HostAction {
     ClearPull,
     Lock,
     Discard(PinnedImage),
-    Reboot { into: Digest, soft: bool },
+    Unlock { staged: Digest, soft: bool },
+    Reboot,
+    RollBack { failed: Digest, previous: Digest },
+    Arm(Arming),
+    Disarm,
 }
 
 impl std::fmt::Display for HostAction {
@@ -96,10 +103,14 @@ impl std::fmt::Display for HostAction {
             Self::Pull { image, .. } => write!(f, "starting to pull {image}"),
             Self::ClearRebootFlag => write!(f, "removing /{REBOOT_FLAG}"),
             Self::ClearPull => write!(f, "clearing {STAGE_UNIT}"),
+            Self::RollBack { .. } => write!(f, "queueing a rollback"),
+            Self::Arm(_) => write!(f, "arming the watchdog"),
+            Self::Disarm => write!(f, "removing the watchdog"),
             Self::Lock => write!(f, "locking the staged image"),
             Self::Discard(image) => write!(f, "discarding {image}"),
-            Self::Reboot { soft: true, .. } => write!(f, "asking for a soft reboot"),
-            Self::Reboot { soft: false, .. } => write!(f, "asking for a reboot"),
+            Self::Unlock { soft: true, .. } => write!(f, "unlocking the staged image for a soft reboot"),
+            Self::Unlock { soft: false, .. } => write!(f, "unlocking the staged image"),
+            Self::Reboot => write!(f, "asking for a reboot"),
         }
     }
 }
@@ -134,6 +145,7 @@ impl Host {
             staging: Stored::Absent,
             auth: AuthFiles::default(),
             reboot_flag: false,
+            watchdog: Watchdog::default(),
         };
         if let Err(error) = self.fill(&mut view).await {
             let unreadable = Reason::HostUnreadable.because(format!("Cannot read the host: {error:#}"));
@@ -153,6 +165,7 @@ impl Host {
             runtime: self.read(AUTH_FILE)?.map(AuthText),
             persistent: self.read("etc/ostree/auth.json")?.or(self.read("usr/lib/ostree/auth.json")?).map(AuthText),
         };
+        view.watchdog = self.watchdog()?;
         view.pull = self.unit(STAGE_UNIT).await?;
         view.reboot_flag = self.read(REBOOT_FLAG)?.is_some();
         if view.pull != Unit::Running {
@@ -191,7 +204,11 @@ impl Host {
                 }
                 Ok(())
             }
-            HostAction::Reboot { into, soft } => self.reboot(into, *soft).await,
+            HostAction::Unlock { staged, soft } => self.unlock(staged, *soft).await,
+            HostAction::Reboot => Ok(self.run("systemctl", &["reboot"]).await.map(drop)?),
+            HostAction::RollBack { failed, previous } => self.roll_back(failed, previous).await,
+            HostAction::Arm(arming) => self.arm(arming),
+            HostAction::Disarm => self.disarm().await,
         }
     }
 
@@ -213,7 +230,7 @@ impl Host {
         self.start_unit(STAGE_UNIT, &options, &command, self.flags.staging_timeout.as_secs()).await
     }
 
-    async fn reboot(&self, into: &Digest, soft: bool) -> anyhow::Result<()> {
+    async fn unlock(&self, into: &Digest, soft: bool) -> anyhow::Result<()> {
         let staged = async || {
             let staged = self.staged().await?.filter(|staged| staged.digest == *into);
             staged.with_context(|| format!("{into} is no longer staged"))
@@ -238,8 +255,22 @@ impl Host {
             self.run_task(&[&LOCK[..], &["--unlock"]].concat()).await.context(error)?;
         }
         ensure!(staged().await?.locked != Some(true), "the staged image is still locked");
-        self.run("systemctl", &["reboot"]).await?;
         Ok(())
+    }
+
+    async fn roll_back(&self, failed: &Digest, previous: &Digest) -> anyhow::Result<()> {
+        let status = self.status().await.map_err(|cause| anyhow::anyhow!(cause.message))?;
+        ensure!(status.leads_back(failed, previous), "{previous} is no longer the host's rollback deployment");
+        if status.rollback_queued { Ok(()) } else { self.run_task(&["bootc", "rollback"]).await }
+    }
+
+    /// Those of `units` that are active. One whose state cannot be read is not.
+    pub async fn active_units(&self, units: &[String]) -> Vec<String> {
+        let mut active = Vec::new();
+        for name in units {
+            active.extend(matches!(self.unit(name).await, Ok(Unit::Succeeded)).then(|| name.clone()));
+        }
+        active
     }
 
     fn check_access(&self) -> anyhow::Result<()> {

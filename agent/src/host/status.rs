@@ -31,6 +31,8 @@ pub struct Deployment {
     pub locked: Option<bool>,
     pub soft_reboot_capable: bool,
     pub enforces_signatures: bool,
+    /// Its signatures are checked through an ostree remote, which a switch would stop.
+    pub uses_remote: bool,
     /// On that backend, `ostree admin` can neither lock nor discard it.
     pub composefs: bool,
 }
@@ -43,6 +45,14 @@ impl Status {
         let [booted, staged, rollback] =
             [status.booted, status.staged, status.rollback].map(|entry| entry?.deployment());
         Ok(Self { booted, staged, rollback, rollback_queued: status.rollback_queued, layered, read_only })
+    }
+
+    /// Whether the host runs `failed`, and has `previous` to roll back to.
+    pub fn leads_back(&self, failed: &Digest, previous: &Digest) -> bool {
+        let is = |deployment: &Option<Deployment>, digest: &Digest| {
+            deployment.as_ref().is_some_and(|deployment| deployment.digest == *digest)
+        };
+        is(&self.booted, failed) && is(&self.rollback, previous)
     }
 
     /// The booted deployment, if this is a host that we may update.
@@ -135,6 +145,7 @@ impl RawEntry {
         let image = self.image?;
         Some(Deployment {
             enforces_signatures: image.image.signature == "containerPolicy",
+            uses_remote: image.image.signature.get("ostreeRemote").is_some(),
             reference: image.image.image,
             digest: image.image_digest,
             version: image.version.map(|version| one_line(&version, 128)),

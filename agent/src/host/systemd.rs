@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use bootc_shared::{record::BootIdentity, text::one_line};
 use jiff::Timestamp;
 
-use super::Host;
+use super::{CommandError, Host};
 
 /// The names are fixed, so that a restarted agent finds its pull and two cannot run at once.
 pub const STAGE_UNIT: &str = "bootc-rollout-stage.service";
@@ -35,7 +35,7 @@ impl Host {
     pub(super) async fn system(&self) -> anyhow::Result<System> {
         let mut shown =
             self.show(&["--property=SoftRebootsCount,UserspaceTimestamp,SystemState", "--timestamp=unix"]).await;
-        if shown.is_err() {
+        if shown.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(CommandError::Failed { output, .. }) if output.contains("timestamp") || output.contains("unix"))) {
             // Too old for that option, and so too old for soft reboots.
             shown = self.show(&["--property=SystemState"]).await;
         }

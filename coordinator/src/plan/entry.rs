@@ -9,6 +9,7 @@ use bootc_shared::{
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 
+use super::holds::cycle;
 use crate::{
     lookups::Lookup,
     pool::{Pool, Settings},
@@ -49,6 +50,12 @@ pub fn draft<'a>(pool: &'a Pool, previous: Option<&Entry>, world: &World) -> Dra
     draft.entry = previous.cloned();
     draft.credentials = world.copies.only().and_then(|copies| copies.data.get(&pool.id.uid)).cloned();
     match &pool.settings {
+        Ok(_) if let Some(cycle) = cycle(pool, world) => {
+            draft.trouble = Some(Trouble::InvalidSpec(format!(
+                "rollout.after: these pools wait for each other: {}; take one out",
+                cycle.join(" → ")
+            )));
+        }
         Ok(settings) => draft.follow_spec(settings, world),
         Err(problem) => draft.trouble = Some(Trouble::InvalidSpec(problem.clone())),
     }
@@ -56,10 +63,24 @@ pub fn draft<'a>(pool: &'a Pool, previous: Option<&Entry>, world: &World) -> Dra
     draft
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    /// The pool's settings, unless they are unusable or we have yet to hear what they mean.
+    pub fn settings(&self) -> Option<&'a Settings> {
+        self.pool
+            .settings
+            .as_ref()
+            .ok()
+            .filter(|_| !self.pending && !matches!(self.trouble, Some(Trouble::InvalidSpec(_))))
+    }
+
+    pub fn is_unusable(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| !matches!(trouble, Trouble::Lookup { stale: true, .. }))
+    }
+
     fn follow_spec(&mut self, settings: &Settings, world: &World) {
         let entry = self.entry.get_or_insert_default();
         (entry.name, entry.uid) = (self.pool.id.name.clone(), self.pool.id.uid.clone());
+        entry.alone = world.nodes.iter().nth(1).is_none();
         let lookup = world.lookups.get(&self.pool.id.uid);
         let secret = settings.pull_secret.as_ref().map(|secret| world.secrets.get(secret));
         let known = entry.target.as_ref().filter(|_| entry.source == settings.source);
@@ -98,14 +119,16 @@ impl Draft<'_> {
     }
 
     fn set_hold(&mut self) {
-        let unusable =
-            self.trouble.as_ref().is_some_and(|trouble| !matches!(trouble, Trouble::Lookup { stale: true, .. }));
+        let unusable = self.is_unusable();
         let Some(entry) = &mut self.entry else { return };
         entry.retry = self.pool.retry.clone().or(self.pool.status.observed_retry.clone());
-        entry.hold = if unusable || (self.pending && entry.hold == Some(Hold::Invalid)) {
-            Some(Hold::Invalid)
-        } else {
-            self.pool.paused.then_some(Hold::Paused)
+        entry.expedited = self.pool.expedited.clone();
+        entry.hold = match entry.hold {
+            _ if unusable => Some(Hold::Invalid),
+            _ if self.pool.paused => Some(Hold::Paused),
+            // Until the edit is understood, what held the old target still does.
+            before if self.pending => before,
+            _ => None,
         };
     }
 }

@@ -62,7 +62,18 @@ impl<'a> Pass<'a> {
             record.is_some_and(|record| record.ended.as_ref().is_some_and(|ending| ending.slot_uid == slot.id.uid));
         let in_pool = record.is_some_and(|record| record.pool_uid.as_ref() == Some(&slot.pool_uid));
 
+        let settle = self
+            .world
+            .pools
+            .get(&slot.pool_uid)
+            .filter(|pool| !pool.deleting)
+            .and_then(|pool| Some(pool.settings.as_ref().ok()?.settle));
+        let settling = slot.outcome == Some(Outcome::Updated)
+            && slot.lane == Lane::Update
+            && settle.is_some_and(|settle| !self.has_lasted(Fact::Finished { slot: slot.id.uid.clone() }, settle));
+
         holder.step = match slot.outcome {
+            Some(Outcome::Updated) if settling => None,
             Some(outcome) if agrees => Some(free(Freed::Finished(outcome))),
             Some(_) if read && (working || unknown) => None,
             Some(outcome) => Some(free_after_read(Freed::Finished(outcome))),
@@ -77,10 +88,12 @@ impl<'a> Pass<'a> {
     }
 
     /// Withdraws an offer that its agent could only decline.
-    pub(super) fn take_back(&self, slot: &Slot, entry: Option<&Entry>) -> Option<Step> {
+    pub(super) fn take_back(&mut self, slot: &Slot, entry: Option<&Entry>) -> Option<Step> {
         let gated = slot.lane == Lane::Join;
         let stands = entry.is_some_and(|entry| {
-            entry.hold_on(gated).is_none() && entry.goal(gated).map(|goal| &goal.image) == slot.image.as_ref()
+            entry.hold_on(gated).is_none()
+                && entry.shut_until(gated, &mut self.clock).is_none()
+                && entry.goal(gated).map(|goal| &goal.image) == slot.image.as_ref()
         });
         let open = slot.renewed.is_none() && slot.outcome.is_none() && !slot.newer;
         (open && !stands).then(|| Step::Free { slot: Box::new(slot.clone()), why: Freed::OfferWithdrawn })

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bootc_shared::{
-    image::{PinnedImage, Target},
-    pool::NodeFailure,
+    image::{Digest, PinnedImage, Platform, Target},
+    pool::{CanaryStatus, NodeFailure},
     record::is_new_retry,
     report::Reason,
     signal::signal,
@@ -12,8 +12,11 @@ use bootc_shared::{
     targets::Entry,
 };
 
+use jiff::Timestamp;
+
 use super::{
     Pass,
+    canary::has_turned_unhealthy,
     entry::Draft,
     holders::Holder,
     member::{Member, retry_of},
@@ -21,15 +24,25 @@ use super::{
 };
 use crate::pool::Settings;
 
+/// Unlike other halts, this one lasts only as long as the annotation.
+pub const REJECTED: &str = "its digest is in the annotation bootc.dev/rejected";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     pub failures: Vec<NodeFailure>,
     pub halt: Option<String>,
+    pub target_since: Option<Timestamp>,
+    pub canary: Option<CanaryStatus>,
 }
 
 impl Ledger {
     pub fn has_failed(&self, uid: &str) -> bool {
         self.failures.iter().any(|failure| failure.uid == uid)
+    }
+
+    fn start_again(&mut self) {
+        (self.failures, self.halt) = Default::default();
+        self.canary.take_if(|canary| !canary.passed);
     }
 
     fn add(&mut self, uid: &str, name: &str, reason: &Reason, retry: Option<String>) {
@@ -48,9 +61,14 @@ impl Pass<'_> {
     /// The status is the ledger's home, so it outlives Nodes, slots and leaders.
     pub(super) fn ledger(&mut self, draft: &mut Draft, members: &[Member], holders: &[Holder]) -> Ledger {
         let (pool, status) = (draft.pool, &draft.pool.status);
-        let mut ledger = Ledger { failures: status.failures.clone(), halt: status.halt_reason.clone() };
+        let mut ledger = Ledger {
+            failures: status.failures.clone(),
+            halt: status.halt_reason.clone().filter(|halt| halt != REJECTED),
+            target_since: status.target_since,
+            canary: status.canary.clone(),
+        };
         if is_new_retry(&pool.retry, &status.observed_retry) {
-            ledger = Ledger::default();
+            ledger.start_again();
         }
         let Some(entry) = &mut draft.entry else { return ledger };
         // Good images lost with the ConfigMap come back from the status.
@@ -63,11 +81,13 @@ impl Pass<'_> {
         if status.target_digest != Some(digest.to_string()) {
             ledger = Ledger::default();
         }
+        ledger.target_since.get_or_insert(self.clock.now);
         let retried = |failure: &mut NodeFailure| {
             self.world.nodes.get(&failure.uid).is_some_and(|node| is_new_retry(&node.retry, &failure.retry))
         };
         if ledger.failures.extract_if(.., retried).count() > 0 {
             ledger.halt = None;
+            ledger.canary.take_if(|canary| !canary.passed);
         }
 
         for member @ Member { node, .. } in members {
@@ -81,7 +101,10 @@ impl Pass<'_> {
                     || signal(node, self.world.claim_of(node), self.clock.now).is_some_and(|signal| signal.clears_image)
             };
             let timed_out = (member.timed_out_on == Some(digest) && !excused()).then_some(&Reason::RebootTimedOut);
-            if let Some(reason) = reported.map(|failure| &failure.cause.reason).or(timed_out) {
+            let is_canary =
+                ledger.canary.as_ref().is_some_and(|canary| !canary.passed && canary.nodes.contains(&node.id.uid));
+            let ailing = (is_canary && has_turned_unhealthy(member)).then_some(&Reason::CanaryUnhealthy);
+            if let Some(reason) = reported.map(|failure| &failure.cause.reason).or(timed_out).or(ailing) {
                 ledger.add(&node.id.uid, &node.id.name, reason, retry.node);
             }
         }
@@ -94,6 +117,9 @@ impl Pass<'_> {
         }
         if let (None, Ok(settings)) = (&ledger.halt, &pool.settings) {
             ledger.halt = reason_to_halt(settings, entry, members, &ledger);
+        }
+        if pool.rejected.as_ref() == Some(digest) {
+            ledger.halt.get_or_insert(REJECTED.to_owned());
         }
         ledger
     }
@@ -114,7 +140,9 @@ fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger
     let left: Vec<_> =
         members.iter().filter(|member| !member.node.skip && (!member.runs_target || member.is_stuck())).collect();
 
-    if ledger.failures.len() >= settings.max_failures {
+    if settings.canary.is_some() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed) {
+        Some("its canary failed".to_owned())
+    } else if ledger.failures.len() >= settings.max_failures {
         Some(format!("it reached maxFailures ({})", settings.max_failures))
     } else if is_blocked(Lane::Update) || is_blocked(Lane::Join) {
         Some("every slot is held by a failed node".to_owned())
@@ -125,34 +153,66 @@ fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger
     }
 }
 
-/// Moves the entry's good images on, or back from a halted one.
-pub fn follow_good_images(entry: &mut Entry, members: &[Member], ledger: &Ledger) {
+/// Moves the entry's good images on, or back from a bad one. The target is `cleared` if no rule of `holds` objects to it.
+pub fn follow_good_images(
+    entry: &mut Entry,
+    members: &[Member],
+    ledger: &Ledger,
+    rejected: Option<&Digest>,
+    cleared: bool,
+) {
     let Some(target) = &entry.target else { return };
-    let is_target = |image: &mut Target| image.digest() == target.digest();
+    let is_bad = |digest: &Digest| Some(digest) == rejected || (ledger.halt.is_some() && digest == target.digest());
     let healthy =
         || members.iter().filter(|member| member.node.ready && member.update().is_none() && !member.contested);
 
-    if ledger.halt.is_some() {
-        entry.previous_good.take_if(is_target);
-        if entry.last_good.take_if(is_target).is_some() {
-            entry.last_good = entry.previous_good.take();
-        }
-    } else if entry.last_good.as_mut().is_some_and(is_target) {
+    entry.previous_good.take_if(|image| is_bad(image.digest()));
+    if entry.last_good.take_if(|image| is_bad(image.digest())).is_some() {
+        entry.last_good = entry.previous_good.take();
+    }
+    // Joining nodes are sent to the good image, so one stray node must not carry an image past its holds.
+    let cleared = cleared || members.iter().all(|member| member.runs_target || member.node.skip);
+    let passed = ledger.canary.as_ref().is_none_or(|canary| canary.passed);
+    if entry.last_good.as_ref().is_some_and(|good| good.digest() == target.digest()) {
         entry.last_good = Some(target.clone());
-    } else if healthy().any(|member| member.runs_target) {
+    } else if !is_bad(target.digest()) && cleared && passed && healthy().any(|member| member.runs_target) {
         entry.previous_good = entry.last_good.replace(target.clone());
     }
 
     // A pool that began with a new image has a good one all the same: what its nodes were running.
-    let unproven =
-        entry.last_good.as_ref().is_none_or(|good| good.digest() == target.digest() && entry.previous_good.is_none());
-    if unproven {
-        let mut counts = BTreeMap::<_, usize>::new();
-        for member in healthy().filter(|member| !member.gated && !member.runs_target) {
-            *counts.entry(member.node.ours.report.booted_image.as_deref()).or_default() += 1;
+    let proven = entry.last_good.as_ref().is_some_and(|good| good.digest() == target.digest());
+    let earlier = if proven { &mut entry.previous_good } else { &mut entry.last_good };
+    if earlier.as_ref().is_none_or(Target::is_inferred) {
+        infer(earlier, healthy().filter(|member| !member.gated && !member.runs_target), is_bad);
+    }
+}
+
+/// Adds the commonest image of each architecture that `good` has none for.
+fn infer<'a>(
+    good: &mut Option<Target>,
+    members: impl Iterator<Item = &'a Member<'a>>,
+    is_bad: impl Fn(&Digest) -> bool,
+) {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for Member { node, .. } in members {
+        let architecture = node.labels.get("kubernetes.io/arch").unwrap_or("amd64");
+        if good.as_ref().is_none_or(|good| good.lacks(architecture)) {
+            *counts.entry((architecture, node.ours.report.booted_image.as_deref())).or_default() += 1;
         }
-        let images = counts.into_iter().filter_map(|(image, count)| Some((image?.parse::<PinnedImage>().ok()?, count)));
-        let commonest = images.max_by_key(|(_, count)| *count).map(|(image, _)| Target::from(image));
-        *(if entry.last_good.is_none() { &mut entry.last_good } else { &mut entry.previous_good }) = commonest;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    for ((architecture, image), _) in counts {
+        let Some(image) =
+            image.and_then(|image| image.parse::<PinnedImage>().ok()).filter(|image| !is_bad(&image.digest))
+        else {
+            continue;
+        };
+        let good = good.get_or_insert_with(|| image.clone().into());
+        if good.image.with_digest(image.digest.clone()) == image
+            && (good.platforms.is_empty() || good.lacks(architecture))
+        {
+            good.platforms.push(Platform { digest: image.digest, architecture: architecture.to_owned() });
+        }
     }
 }

@@ -35,17 +35,30 @@ impl<'a> Member<'a> {
         self.node.record()?.update.as_deref()
     }
 
-    /// In an update, with or without its Lease.
     pub fn is_busy(&self) -> bool {
-        self.slot.is_some()
-            || self.update().is_some()
-            || self.node.ours.report.phase.is_some_and(|phase| phase.is_disruptive())
+        is_busy(self.node, self.slot)
     }
 
     /// Rebooted, and neither back in time nor healthy.
     pub fn is_stuck(&self) -> bool {
-        self.timed_out_on.is_some() || self.update().is_some_and(|update| matches!(update.stage, Stage::Broken { .. }))
+        self.timed_out_on.is_some()
+            || self
+                .update()
+                .is_some_and(|update| matches!(update.stage, Stage::Broken { .. } | Stage::RollingBack { .. }))
     }
+}
+
+/// In an update, with or without its Lease.
+pub fn is_busy(node: &Node, slot: Option<&Slot>) -> bool {
+    slot.is_some()
+        || node.record().is_some_and(|record| record.update.is_some())
+        || node.ours.report.phase.is_some_and(|phase| phase.is_disruptive())
+}
+
+pub fn is_control_plane(node: &Node) -> bool {
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
+        .iter()
+        .any(|role| node.labels.get(role).is_some())
 }
 
 pub fn retry_of(node: &Node, entry: Option<&Entry>) -> Retry {
@@ -89,14 +102,17 @@ impl<'a> Pass<'a> {
         let fenced = self.slots.get(node.id.uid.as_str()).copied().filter(|slot| slot.fenced && slot.outcome.is_none());
         let (image, policy) = match update {
             Some(update) => match update.stage {
-                Stage::Committed { .. } | Stage::Broken { .. } => (&update.image, &update.policy),
+                Stage::Committed { .. } | Stage::RollingBack { .. } | Stage::Broken { .. } => {
+                    (&update.image, &update.policy)
+                }
                 Stage::Draining if fenced.is_some() => (&update.image, &update.policy),
                 Stage::Protecting | Stage::Draining | Stage::Restoring { .. } => return None,
             },
             None if node.record().is_some() => return None,
             None => (fenced?.image.as_ref()?, &entry?.policy),
         };
-        let fact = Fact::Rebooting { node: node.id.uid.clone(), retry: retry_of(node, entry) };
+        let fact =
+            Fact::Rebooting { node: node.id.uid.clone(), into: image.digest.clone(), retry: retry_of(node, entry) };
         self.has_lasted(fact, policy.reboot_timeout()?).then_some(&image.digest)
     }
 }

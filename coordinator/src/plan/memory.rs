@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bootc_shared::{
+    image::Digest,
     record::Retry,
     slot::Outcome,
     targets::Targets,
@@ -36,10 +37,17 @@ pub enum Fact {
     /// A retry gives the node its whole reboot timeout again.
     Rebooting {
         node: String,
+        into: Digest,
         retry: Retry,
     },
     Draining {
         node: String,
+    },
+    Finished {
+        slot: String,
+    },
+    WantsGrant {
+        pool: String,
     },
     AgentAbsent {
         node: String,
@@ -79,8 +87,17 @@ impl Memory {
 impl Pass<'_> {
     /// States that `fact` holds, and says whether it has for `span`. One that is not stated in a pass is forgotten.
     pub(super) fn has_lasted(&mut self, fact: Fact, span: std::time::Duration) -> bool {
-        let since = self.before.since.get(&fact).copied().unwrap_or(self.clock.now);
-        self.memory.since.insert(fact, since);
+        let since = self.since(fact);
         self.clock.elapsed(since, span)
+    }
+
+    /// States that `fact` holds, and says since when.
+    pub(super) fn since(&mut self, fact: Fact) -> Timestamp {
+        let since = self.before.since.get(&fact).copied().unwrap_or(self.clock.now);
+        *self.memory.since.entry(fact).or_insert(since)
+    }
+
+    pub(super) fn forget(&mut self, fact: &Fact) {
+        self.memory.since.remove(fact);
     }
 }

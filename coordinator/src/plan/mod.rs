@@ -1,10 +1,14 @@
 //! The fleet's rules, as one pure function from the world to the writes that it calls for.
 //!
 //! For each pool: `entry` settles its target, `holders` looks after its slots,
-//! `ledger` counts its failures, `queue` picks who goes next, and `status` tells.
+//! `ledger` counts its failures, `holds` and `canary` say whether it may go on,
+//! `queue` picks who goes next, and `status` tells.
 
+mod canary;
 mod entry;
+mod health;
 mod holders;
+mod holds;
 mod ledger;
 mod member;
 mod memory;
@@ -18,12 +22,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bootc_shared::{
     api::Id,
+    image::Target,
     names::POOL_FINALIZER,
     node::Node,
     pool::PoolStatus,
     slot::{Offer, Slot},
     stored::{Stored, Unreadable},
-    targets::{Entry, Hold, Targets},
+    targets::{Entry, Hold, Retreat, Targets},
     time::Clock,
 };
 use jiff::Timestamp;
@@ -31,8 +36,18 @@ use k8s_openapi::ByteString;
 pub use memory::Memory;
 use serde_json::Value;
 
-use self::{entry::Draft, holders::Freed, member::Member};
-use crate::{flags::Timers, pool::Pool, world::World};
+use self::{
+    canary::canary_hold,
+    entry::Draft,
+    holders::Freed,
+    holds::{Held, Rollout},
+    ledger::Ledger,
+    member::{Member, is_busy, is_control_plane},
+    memory::Fact,
+    queue::{Queue, Verdict, Wait},
+    status::Outlook,
+};
+use crate::{flags::Timers, pool::Pool, prometheus::Query, world::World};
 
 /// More grants wait for the next turn, and so for newer reads.
 const GRANTS_PER_TURN: usize = 25;
@@ -65,6 +80,8 @@ pub struct Plan {
     pub first: Vec<Step>,
     /// Independent chains of steps, each under a key that is the same from turn to turn.
     pub chains: Vec<(String, Vec<Step>)>,
+    /// The health queries to put, by pool UID.
+    pub asks: BTreeMap<String, Query>,
     pub memory: Memory,
     pub wake: Option<Timestamp>,
     /// Why nothing may be done.
@@ -82,6 +99,11 @@ struct Pass<'a> {
     slots: HashMap<&'a str, &'a Slot>,
     /// The names of the nodes that have a Ready agent pod.
     agents: HashSet<&'a str>,
+    /// The UIDs of the control-plane nodes that are not Ready or are updating, grants of this pass included.
+    control_planes_down: Vec<String>,
+    asks: BTreeMap<String, Query>,
+    /// By pool UID: what its health query objects to.
+    unhealthy: BTreeMap<String, String>,
 }
 
 pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> Plan {
@@ -97,13 +119,20 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
         return Plan { first: vec![Step::ListSlots], ..unchanged() };
     }
     let published = published.and_then(Stored::present);
+    let slots: HashMap<_, _> = world.slots.iter().map(|slot| (slot.node_uid.as_str(), slot)).collect();
+    let down = world.nodes.iter().filter(|node| {
+        (!node.ready || is_busy(node, slots.get(node.id.uid.as_str()).copied())) && is_control_plane(node)
+    });
     let mut pass = Pass {
+        control_planes_down: down.map(|node| node.id.uid.clone()).collect(),
+        asks: BTreeMap::new(),
+        unhealthy: BTreeMap::new(),
         world,
         timers,
         clock: Clock::at(now),
         before: memory,
         memory: memory.carried_over(world),
-        slots: world.slots.iter().map(|slot| (slot.node_uid.as_str(), slot)).collect(),
+        slots,
         agents: world.agents.iter().filter(|pod| pod.ready).map(|pod| pod.node.as_str()).collect(),
     };
 
@@ -138,7 +167,7 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
         first.push(Step::Publish(targets.clone()));
     }
     pass.memory.targets = Some(targets);
-    Plan { first, chains, memory: pass.memory, wake: pass.clock.wake, blocked: None }
+    Plan { first, chains, asks: pass.asks, memory: pass.memory, wake: pass.clock.wake, blocked: None }
 }
 
 impl<'a> Pass<'a> {
@@ -159,21 +188,89 @@ impl<'a> Pass<'a> {
         }
 
         let members = draft.entry.as_ref().map_or(Vec::new(), |entry| self.members(entry, selecting));
-        let ledger = self.ledger(draft, &members, &holders);
-        if let Some(entry) = &mut draft.entry {
-            entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold);
-            ledger::follow_good_images(entry, &members, &ledger);
-        }
-        let queue = draft.queue(&members, &holders, &ledger);
-        let verdicts = queue.as_ref().map_or(Vec::new(), queue::Queue::verdicts);
+        let mut ledger = self.ledger(draft, &members, &holders);
+        let held = self.hold(draft, &members, &mut ledger, selecting);
+        let window = draft.entry.as_ref().and_then(|entry| entry.shut_until(false, &mut self.clock));
+        let verdicts = match draft.settings().zip(draft.entry.as_ref()) {
+            Some((settings, entry)) => {
+                let (slots, control_planes_down) =
+                    (holders.iter().map(|holder| holder.slot).collect(), std::mem::take(&mut self.control_planes_down));
+                let queue = Queue {
+                    settings,
+                    entry,
+                    members: &members,
+                    slots,
+                    ledger: &ledger,
+                    window_shut: window.is_some(),
+                    control_planes_down,
+                };
+                self.pick(pool, queue)
+            }
+            None => Vec::new(),
+        };
 
-        let status = self.status(draft, &members, &holders, ledger.clone(), &verdicts);
+        let outlook = Outlook {
+            members: &members,
+            holders: &holders,
+            verdicts: &verdicts,
+            ledger: &ledger,
+            held,
+            next_window: window.flatten(),
+        };
+        let status = self.status(draft, &outlook);
         let mut steps: Vec<_> = self.status_step(pool, status).into_iter().collect();
         steps.extend(holders.iter().filter_map(|holder| self.take_back(holder.slot, draft.entry.as_ref())));
         let grants = verdicts.iter().filter_map(|(member, verdict)| offer(draft.entry.as_ref()?, member, verdict));
         let grants: Vec<_> = grants.take(GRANTS_PER_TURN).map(Step::Grant).collect();
         steps.extend(holders.into_iter().filter_map(|holder| holder.step).chain(grants));
         steps
+    }
+
+    /// Settles the entry's hold and good images. Returns the rule that holds the rollout, if one does.
+    fn hold(&mut self, draft: &mut Draft, members: &[Member], ledger: &mut Ledger, targets: &Targets) -> Option<Held> {
+        let (pool, settings) = (draft.pool, draft.settings());
+        let entry = draft.entry.as_mut()?;
+        let (mut held, mut cleared) = (None, false);
+        if let Some((settings, target)) = settings.zip(entry.target.as_ref()) {
+            let rollout = Rollout { pool, settings, entry, target, ledger, targets };
+            held = self.first_hold(&rollout);
+            cleared = held.is_none();
+            let canary = self.follow_canary(&rollout, members, ledger.halt.is_none() && entry.hold.is_none());
+            held = held.or_else(|| canary_hold(&rollout, canary.as_ref()));
+            ledger.canary = canary;
+        }
+        entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold).or(held.as_ref().map(|held| held.hold));
+        ledger::follow_good_images(entry, members, ledger, pool.rejected.as_ref(), cleared);
+
+        let rejected = entry.target.as_ref().is_some_and(|target| pool.rejected.as_ref() == Some(target.digest()));
+        let goes_back = rejected || settings.map_or(entry.retreat.is_some(), |settings| settings.roll_back_pool);
+        let retreat = if pool.paused || settings.is_none() { Retreat::Paused } else { Retreat::Active };
+        entry.retreat = (ledger.halt.is_some() && goes_back).then_some(retreat);
+        held
+    }
+
+    /// The queue's verdicts, with its grants held back until the health query has just said yes.
+    fn pick<'q>(&mut self, pool: &Pool, mut queue: Queue<'q>) -> Vec<(&'q Member<'q>, Verdict)> {
+        let mut verdicts = queue.verdicts();
+        // An alert must stop neither the way back nor the cluster's growth on a proven image.
+        let proven = queue.entry.last_good.as_ref().map(Target::digest) == queue.entry.goal(true).map(Target::digest);
+        let is_checked = |member: &Member| queue.aims_at_target(member) && !(member.gated && proven);
+        let mut checked = verdicts
+            .iter_mut()
+            .filter(|(member, verdict)| matches!(verdict, Verdict::Grant(_)) && is_checked(member))
+            .peekable();
+        if checked.peek().is_some() {
+            let wanting = Fact::WantsGrant { pool: pool.id.uid.clone() };
+            let since = self.since(wanting.clone());
+            match self.health(pool, since) {
+                health::Verdict::Healthy => self.forget(&wanting),
+                health::Verdict::Unknown | health::Verdict::Unhealthy(_) => {
+                    checked.for_each(|(_, verdict)| *verdict = Verdict::Wait(Wait::HealthCheck))
+                }
+            }
+        }
+        self.control_planes_down = queue.control_planes_down;
+        verdicts
     }
 
     /// A deleted pool has left the targets. It goes once its nodes are clean and its slots are gone.
@@ -200,8 +297,8 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn offer(entry: &Entry, member: &Member, verdict: &queue::Verdict) -> Option<Offer> {
-    let queue::Verdict::Grant(name) = verdict else { return None };
+fn offer(entry: &Entry, member: &Member, verdict: &Verdict) -> Option<Offer> {
+    let Verdict::Grant(name) = verdict else { return None };
     Some(Offer {
         name: name.clone(),
         pool: entry.name.clone(),

@@ -1,13 +1,19 @@
 //! The planner: for every node of a pool, a slot or the reason for waiting.
 
+use std::collections::BTreeSet;
+
 use bootc_shared::{
+    image::Target,
     owned::Field,
     report::{Phase, Reason},
     slot::{Lane, Slot},
     targets::{Entry, Hold},
 };
 
-use super::{entry::Draft, holders::Holder, ledger::Ledger, member::Member};
+use super::{
+    ledger::Ledger,
+    member::{Member, is_control_plane},
+};
 use crate::pool::Settings;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +40,15 @@ pub enum Wait {
     NoFreeSlot,
     /// There is a slot, but nodes that are down for other reasons use up the budget.
     BudgetUsed,
+    OutsideWindow,
+    /// The canary's places are taken.
+    Canary,
+    /// Nodes in another topology domain are updating.
+    OtherDomain,
+    /// Another control-plane node is down or updating.
+    ControlPlane,
+    /// The Prometheus query has results, or has not answered.
+    HealthCheck,
 }
 
 pub struct Queue<'a> {
@@ -42,25 +57,9 @@ pub struct Queue<'a> {
     pub members: &'a [Member<'a>],
     pub slots: Vec<&'a Slot>,
     pub ledger: &'a Ledger,
-}
-
-impl Draft<'_> {
-    /// `None` while we do not know the caps, or what the spec's latest edit means.
-    pub(super) fn queue<'a>(
-        &'a self,
-        members: &'a [Member],
-        holders: &[Holder<'a>],
-        ledger: &'a Ledger,
-    ) -> Option<Queue<'a>> {
-        let settings = self.pool.settings.as_ref().ok().filter(|_| !self.pending)?;
-        Some(Queue {
-            settings,
-            entry: self.entry.as_ref()?,
-            members,
-            slots: holders.iter().map(|holder| holder.slot).collect(),
-            ledger,
-        })
-    }
+    pub window_shut: bool,
+    /// The UIDs of the cluster's control-plane nodes that are not Ready, or are updating.
+    pub control_planes_down: Vec<String>,
 }
 
 /// How many slots a lane has.
@@ -84,7 +83,7 @@ pub fn is_other_outage(member: &Member) -> bool {
 
 impl<'a> Queue<'a> {
     /// A verdict for each member, those that are granted in the order of their turns.
-    pub fn verdicts(&self) -> Vec<(&'a Member<'a>, Verdict)> {
+    pub fn verdicts(&mut self) -> Vec<(&'a Member<'a>, Verdict)> {
         let mut verdicts = Vec::with_capacity(self.members.len());
         let mut line = Vec::new();
         let goals = [false, true].map(|gated| self.entry.goal(gated).map(|goal| goal.image.to_string()));
@@ -95,10 +94,26 @@ impl<'a> Queue<'a> {
             }
         }
         // Karpenter will replace a drifted node anyway. Members come in name order, which breaks ties.
+        let begun: BTreeSet<_> = self
+            .members
+            .iter()
+            .filter(|member| member.runs_target && !member.gated)
+            .map(|member| self.domain(member))
+            .collect();
         line.sort_by_key(|member| {
-            (!is_other_outage(member), member.drifted, member.node.record().and_then(|record| record.waiting_since))
+            let waiting_since = member.node.record().and_then(|record| record.waiting_since);
+            (!is_other_outage(member), !begun.contains(self.domain(member)), member.drifted, waiting_since)
         });
 
+        let mut domains: BTreeSet<_> = self
+            .members
+            .iter()
+            .filter(|member| member.is_busy() && self.counts(member))
+            .map(|member| self.domain(member))
+            .collect();
+        let canary = self.ledger.canary.as_ref().filter(|canary| !canary.passed).zip(self.settings.canary.as_ref());
+        let mut canary_room =
+            canary.map_or(usize::MAX, |(canary, wanted)| wanted.nodes.saturating_sub(canary.nodes.len()));
         let mut unavailable = self.unavailable();
         for lane in [Lane::Update, Lane::Join] {
             let cap = cap(lane, self.settings, self.entry, self.members);
@@ -109,24 +124,44 @@ impl<'a> Queue<'a> {
                 names.filter(|name| self.slots.iter().all(|slot| slot.id.name != *name)).take(room).peekable();
             for &member in line.iter().filter(|member| Lane::of(member.gated) == lane) {
                 let cost = usize::from(lane == Lane::Update && !self.counts(member));
-                let verdict = match free.next_if(|_| cost == 0 || unavailable < cap) {
-                    Some(name) => {
-                        unavailable += cost;
-                        Verdict::Grant(name)
-                    }
-                    None if free.peek().is_some() => Verdict::Wait(Wait::BudgetUsed),
-                    None => Verdict::Wait(Wait::NoFreeSlot),
+                let (uid, tries_target) = (&member.node.id.uid, self.aims_at_target(member));
+                let wait = if tries_target && canary_room == 0 {
+                    Some(Wait::Canary)
+                } else if is_control_plane(member.node) && self.control_planes_down.iter().any(|down| down != uid) {
+                    Some(Wait::ControlPlane)
+                } else if lane == Lane::Update && domains.iter().any(|domain| *domain != self.domain(member)) {
+                    Some(Wait::OtherDomain)
+                } else {
+                    (cost > 0 && unavailable >= cap && free.peek().is_some()).then_some(Wait::BudgetUsed)
                 };
+                let verdict = wait
+                    .map_or_else(|| free.next().map_or(Verdict::Wait(Wait::NoFreeSlot), Verdict::Grant), Verdict::Wait);
+                if matches!(verdict, Verdict::Grant(_)) {
+                    unavailable += cost;
+                    canary_room -= usize::from(tries_target);
+                    domains.extend((lane == Lane::Update).then(|| self.domain(member)));
+                    self.control_planes_down.extend(is_control_plane(member.node).then(|| uid.clone()));
+                }
                 verdicts.push((member, verdict));
             }
         }
         verdicts
     }
 
+    /// Without a `topologyKey` there is one domain; nodes that lack the label share one too.
+    fn domain(&self, member: &Member<'a>) -> &'a str {
+        self.settings.topology_key.as_ref().and_then(|key| member.node.labels.get(key)).unwrap_or_default()
+    }
+
+    /// As opposed to the last good image.
+    pub fn aims_at_target(&self, member: &Member) -> bool {
+        self.entry.goal(member.gated).map(Target::digest) == self.entry.target.as_ref().map(Target::digest)
+    }
+
     /// What keeps a node out of the line, most important first.
     fn obstacle(&self, member: &Member, goal: &Option<String>) -> Option<Wait> {
         let (node, report) = (member.node, &member.node.ours.report);
-        let aims_at_target = self.entry.goal(member.gated) == self.entry.target.as_ref();
+        let aims_at_target = self.aims_at_target(member);
         let adopted = node.record().is_some_and(|record| record.pool_uid.as_ref() == Some(&self.entry.uid));
         Some(if member.is_busy() {
             Wait::Updating
@@ -142,9 +177,12 @@ impl<'a> Queue<'a> {
             Wait::Held(hold)
         } else if member.signalled {
             Wait::Signalled
-        } else if !adopted || report.phase != Some(Phase::Staged) || report.staged_image != *goal {
+        } else if !adopted || report.phase != Some(Phase::Staged) || report.desired_image != *goal {
             Wait::NotStaged
-        } else if report.reason != Some(Reason::WaitingForSlot) {
+        } else if self.window_shut && !member.gated {
+            Wait::OutsideWindow
+        // When a window opens, the turn goes to the longest waiting, not to the first to notice.
+        } else if !matches!(report.reason, Some(Reason::WaitingForSlot | Reason::OutsideWindow)) {
             report.reason.clone().map_or(Wait::NotStaged, Wait::Deferred)
         } else if member.backing_off {
             Wait::BackingOff

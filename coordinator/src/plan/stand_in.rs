@@ -78,7 +78,11 @@ impl<'a> Pass<'a> {
             Stage::Committed { .. } => {
                 self.reboot_timed_out(node, record.pool_uid.as_ref().and_then(|uid| targets.pool(uid))).is_some()
             }
-            Stage::Protecting | Stage::Draining | Stage::Broken { .. } | Stage::Restoring { .. } => true,
+            Stage::Protecting
+            | Stage::Draining
+            | Stage::RollingBack { .. }
+            | Stage::Broken { .. }
+            | Stage::Restoring { .. } => true,
         };
         broken && self.has_lasted(Fact::Broken { node: node.id.uid.clone() }, self.timers.rescue_grace)
     }

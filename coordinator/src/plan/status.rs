@@ -15,17 +15,28 @@ use super::{
     Pass, Step,
     entry::{Draft, Trouble},
     holders::Holder,
-    ledger::Ledger,
+    holds::{Held, named},
+    ledger::{Ledger, REJECTED},
     member::Member,
     memory::Fact,
     queue::{Verdict, Wait, is_other_outage},
 };
-use crate::pool::Pool;
+use crate::{pool::Pool, world::World};
 
 /// Counts and messages are written at most this often; anything else at once.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// How long every holder must have drained against a budget for `PDBBlocked`, as in bootc-operator.
 const BLOCKED_AFTER: Duration = Duration::from_secs(300);
+
+/// What the other rules found.
+pub struct Outlook<'a> {
+    pub members: &'a [Member<'a>],
+    pub holders: &'a [Holder<'a>],
+    pub verdicts: &'a [(&'a Member<'a>, Verdict)],
+    pub ledger: &'a Ledger,
+    pub held: Option<Held>,
+    pub next_window: Option<Timestamp>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -60,16 +71,10 @@ fn state(member: &Member, ledger: &Ledger) -> State {
 }
 
 impl Pass<'_> {
-    pub(super) fn status(
-        &mut self,
-        draft: &Draft,
-        members: &[Member],
-        holders: &[Holder],
-        ledger: Ledger,
-        verdicts: &[(&Member, Verdict)],
-    ) -> PoolStatus {
+    pub(super) fn status(&mut self, draft: &Draft, outlook: &Outlook) -> PoolStatus {
+        let Outlook { members, holders, verdicts, ledger, next_window, .. } = *outlook;
         let (pool, before, entry) = (draft.pool, &draft.pool.status, draft.entry.as_ref());
-        let states: Vec<_> = members.iter().map(|member| state(member, &ledger)).collect();
+        let states: Vec<_> = members.iter().map(|member| state(member, ledger)).collect();
         let count = |wanted| states.iter().filter(|state| **state == wanted).count();
         let [updated, pending, staging, staged, rebooting, degraded, skipped] = [
             State::Updated,
@@ -86,8 +91,7 @@ impl Pass<'_> {
             && updated + skipped == members.len()
             && holders.is_empty()
             && !members.iter().any(Member::is_busy);
-        let unusable =
-            draft.trouble.as_ref().is_some_and(|trouble| !matches!(trouble, Trouble::Lookup { stale: true, .. }));
+        let unusable = draft.is_unusable();
         let up_to_date = deployed && !unusable && !draft.pending;
 
         let mut progress = format!(
@@ -95,6 +99,13 @@ impl Pass<'_> {
             members.len()
         );
         progress.extend((skipped > 0).then(|| format!(", {skipped} skipped")));
+        let held = outlook.held.as_ref().map(|held| (held.reason.to_string(), held.message.clone()));
+        let shut =
+            next_window.map(|opens| (Reason::OutsideWindow.to_string(), format!("The next window opens at {opens}")));
+        let unhealthy =
+            self.unhealthy.get(&pool.id.uid).map(|problem| (Reason::HealthCheckFailed.to_string(), problem.clone()));
+        let obstacles: Vec<_> = [unhealthy, held, shut].into_iter().flatten().filter(|_| !up_to_date).collect();
+        progress.extend(obstacles.iter().map(|(_, message)| format!(". {message}")));
         progress.extend(self.waits(members, holders, verdicts).iter().map(|wait| format!(". {wait}")));
         let all_blocked = self.all_blocked_by_budgets(members, holders);
         let pace = match () {
@@ -105,7 +116,7 @@ impl Pass<'_> {
         };
         let faulty =
             members.iter().zip(&states).filter(|(_, state)| **state == State::Degraded).map(|(member, _)| member);
-        let fault = fault(draft, &ledger, &faulty.collect::<Vec<_>>());
+        let fault = fault(draft, self.world, ledger, &faulty.collect::<Vec<_>>());
         let stalled = unusable || ledger.halt.is_some();
 
         let generation = if draft.pending { before.observed_generation } else { pool.generation };
@@ -114,11 +125,13 @@ impl Pass<'_> {
         };
         let (progress, fault) =
             ((pace, progress.as_str()), fault.as_ref().map(|(reason, message)| (*reason, message.as_str())));
+        // `UpToDate` keeps to bootc-operator's reasons; ours can be more exact.
+        let why = obstacles.first().filter(|_| !pool.paused).map_or(pace, |(reason, _)| reason);
         let conditions = vec![
             condition("UpToDate", up_to_date, progress),
             condition("Degraded", fault.is_some(), fault.unwrap_or(("Healthy", ""))),
-            condition("Ready", up_to_date && fault.is_none(), fault.unwrap_or(progress)),
-            condition("Reconciling", !up_to_date && !stalled && !pool.paused, (pace, "")),
+            condition("Ready", up_to_date && fault.is_none(), fault.unwrap_or((why, progress.1))),
+            condition("Reconciling", !up_to_date && !stalled && !pool.paused, (why, "")),
             condition("Stalled", stalled, fault.filter(|_| stalled).unwrap_or((pace, ""))),
         ];
 
@@ -138,8 +151,11 @@ impl Pass<'_> {
             degraded_count: number(degraded),
             last_good_image: entry.map_or(before.last_good_image.clone(), |entry| name(&entry.last_good)),
             previous_good_image: entry.map_or(before.previous_good_image.clone(), |entry| name(&entry.previous_good)),
-            failures: ledger.failures,
-            halt_reason: ledger.halt,
+            failures: ledger.failures.clone(),
+            halt_reason: ledger.halt.clone(),
+            target_since: ledger.target_since,
+            next_window_time: next_window,
+            canary: ledger.canary.clone(),
             observed_retry: pool.retry.clone().or(before.observed_retry.clone()),
             conditions,
         }
@@ -182,6 +198,9 @@ impl Pass<'_> {
         });
         let deferred = verdicts.iter().filter_map(|(member, verdict)| match verdict {
             Verdict::Wait(Wait::Deferred(reason)) => Some(format!("{} ({reason})", name(member))),
+            Verdict::Wait(Wait::ControlPlane) => {
+                Some(format!("{} (another control-plane node is down or updating)", name(member)))
+            }
             Verdict::Wait(Wait::Signalled) => Some(format!("{} ({})", name(member), Reason::AutoscalerSignal)),
             _ => None,
         });
@@ -229,22 +248,40 @@ fn explained(member: &Member) -> String {
 }
 
 /// The reason and message of `Degraded`, in bootc-operator's order.
-fn fault(draft: &Draft, ledger: &Ledger, faulty: &[&Member]) -> Option<(&'static str, String)> {
+fn fault(draft: &Draft, world: &World, ledger: &Ledger, faulty: &[&Member]) -> Option<(&'static str, String)> {
     let contested = some_of(faulty.iter().filter(|member| member.contested).map(|member| &member.node.id.name));
     let failures = some_of(ledger.failures.iter().map(|failure| format!("{} ({})", failure.name, failure.reason)));
+    let unknown = some_of(
+        draft.settings().iter().flat_map(|settings| &settings.after).filter(|name| named(world, name).is_none()),
+    );
     Some(match (&draft.trouble, &ledger.halt) {
         (Some(Trouble::Lookup { message, .. }), _) => ("TagResolutionError", message.clone()),
         (Some(Trouble::InvalidSpec(message)), _) => ("InvalidSpec", message.clone()),
-        (_, Some(why)) => (
-            "RolloutHalted",
-            format!(
-                "The rollout halted because {why}. Failed: {failures}. It resumes on a new digest, or a new value of the annotation bootc.dev/retry."
-            ),
-        ),
+        (_, Some(why)) => {
+            let failed = if failures.is_empty() { String::new() } else { format!(" Failed: {failures}.") };
+            let back = match draft.entry.as_ref().filter(|entry| entry.retreat.is_some()).map(|entry| &entry.last_good)
+            {
+                Some(Some(good)) => format!(" Nodes return to {}.", good.image),
+                Some(None) => " No good image is known for nodes to return to.".to_owned(),
+                None => String::new(),
+            };
+            let or = if why == REJECTED {
+                "without that annotation"
+            } else {
+                "a new value of the annotation bootc.dev/retry"
+            };
+            (
+                "RolloutHalted",
+                format!("The rollout halted because {why}.{failed}{back} It resumes on a new digest, or {or}."),
+            )
+        }
         _ if !contested.is_empty() => {
             ("NodeConflict", format!("Another pool also selects these nodes, so they are left alone: {contested}."))
         }
         (Some(Trouble::Secret(message)), _) => ("SecretError", message.clone()),
+        (None, None) if !unknown.is_empty() => {
+            ("UnknownPool", format!("rollout.after names pools that do not exist, so the rollout waits: {unknown}."))
+        }
         (None, None) if faulty.is_empty() => return None,
         (None, None) => ("NodeDegraded", some_of(faulty.iter().map(|member| explained(member)))),
     })

@@ -187,12 +187,12 @@ fn successful(response: Response) -> Result<Response, LookupError> {
     Err(LookupError { message: format!("the registry answered {status}{meaning}"), retry_after })
 }
 
-async fn body(mut response: Response) -> Result<Vec<u8>, LookupError> {
+pub async fn body(mut response: Response) -> Result<Vec<u8>, LookupError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend(chunk);
         if body.len() > LARGEST_BODY {
-            return Err("the registry's answer is larger than 4 MiB".to_owned().into());
+            return Err("the answer is larger than 4 MiB".to_owned().into());
         }
     }
     Ok(body)

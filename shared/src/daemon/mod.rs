@@ -14,7 +14,7 @@ use anyhow::Context;
 pub use backoff::{Backoff, jitter};
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 pub use probes::Readiness;
 use tokio::signal::unix::{SignalKind, signal};
@@ -116,14 +116,25 @@ fn init_logs(format: LogFormat) {
 }
 
 /// A client from `kubeconfig`, or from the usual places.
-pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let config = match kubeconfig {
-        Some(path) => {
-            let unusable = || format!("cannot use the kubeconfig {}", path.display());
-            let file = Kubeconfig::read_from(path).with_context(unusable)?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.with_context(unusable)?
+pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<Client> {
+    let file = match kubeconfig {
+        Some(path) => Kubeconfig::read_from(path),
+        None => Kubeconfig::read(),
+    };
+    let config = match file {
+        Ok(file) => {
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() })
+                .await
+                .context("cannot use the kubeconfig")?
         }
-        None => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
+        // The parser's error quotes the lines around the mistake, and one of them may be a token.
+        Err(KubeconfigError::Parse(_)) => {
+            anyhow::bail!("the kubeconfig is malformed; `kubectl config view` shows where")
+        }
+        Err(error) if kubeconfig.is_some() => anyhow::bail!("{error}"),
+        Err(error) => {
+            Config::incluster().map_err(|_| anyhow::anyhow!("found no cluster; pass --kubeconfig ({error})"))?
+        }
     };
     client(config)
 }

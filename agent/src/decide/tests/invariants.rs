@@ -46,7 +46,8 @@ const DISTURBANCES: [fn(&mut Rig); 20] = [
 /// One step, with the checks that hold for every step, and the others' answers to it.
 fn checked_step(rig: &mut Rig) -> bool {
     let (plan, node) = (rig.plan(), rig.seen.node.clone());
-    let committed = |stage: &Stage| matches!(stage, Stage::Committed { .. } | Stage::Broken { .. });
+    let committed =
+        |stage: &Stage| matches!(stage, Stage::Committed { .. } | Stage::RollingBack { .. } | Stage::Broken { .. });
     let update = node.record().and_then(|record| record.update.as_ref());
     let was_committed = update.is_some_and(|update| committed(&update.stage));
     let commits = !was_committed
@@ -57,7 +58,11 @@ fn checked_step(rig: &mut Rig) -> bool {
             .and_then(|record| record.update.as_ref())
             .is_some_and(|update| committed(&update.stage));
     let acts = plan.ours == node.ours;
-    let reboots = acts && matches!(plan.action, Some(Action::Host(HostAction::Reboot { .. })));
+    let reboots = acts
+        && matches!(
+            plan.action,
+            Some(Action::Host(HostAction::Reboot | HostAction::Unlock { .. } | HostAction::RollBack { .. }))
+        );
     let evicts = acts && matches!(plan.action, Some(Action::Evict(_)));
     let cordons = plan.ours.fields.is_on(Field::Cordon) && !rig.is_on(Field::Cordon);
 
@@ -104,10 +109,12 @@ proptest! {
     #[test]
     fn a_disturbed_node_keeps_its_promises_converges_and_leaves_nothing(
         gated: bool,
+        rolls_back: bool,
         story in prop::collection::vec((0..12_usize, 0..DISTURBANCES.len()), 0..16),
     ) {
         let mut rig = Rig::new().with_claim();
         (rig.seen.node.ours.tainted, rig.timers.protection_settle) = (gated, Duration::ZERO);
+        (rig.pool().policy.roll_back_node, rig.pool().policy.watchdog) = (rolls_back, rolls_back);
         for (steps, disturbance) in story {
             (0..steps).for_each(|_| _ = checked_step(&mut rig));
             DISTURBANCES[disturbance](&mut rig);
@@ -119,6 +126,7 @@ proptest! {
         run_out(&mut rig);
         prop_assert_eq!(rig.says(), (Phase::UpToDate, Reason::RunsTarget));
         prop_assert!(rig.is_restored() && !rig.seen.node.ours.tainted && rig.facts().status.staged.is_none());
+        prop_assert!(!rig.seen.host.watchdog.present);
         prop_assert!(rig.seen.slots.iter().all(|slot| slot.outcome.is_some()));
 
         rig.seen.targets = Stored::Present(Targets::default());

@@ -2,6 +2,7 @@
 
 mod gate;
 mod invariants;
+mod policy;
 mod rig;
 mod staging;
 mod update;

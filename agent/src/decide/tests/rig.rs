@@ -12,7 +12,7 @@ use bootc_shared::{
     report::{Phase, Reason},
     slot::{Lane, Offer, Outcome, Slot, SlotChange},
     stored::Stored,
-    targets::{Entry, Targets},
+    targets::{Entry, Policy, Targets},
     time::after,
 };
 use clap::Parser;
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use crate::{
     decide::{Action, Memory, Plan, Snapshot, decide},
     flags::{Flags, Timers},
-    host::{AuthFiles, Deployment, Facts, HostAction, HostView, Status, System, Unit},
+    host::{AuthFiles, Deployment, Facts, HostAction, HostView, Status, System, Unit, Watchdog},
     pod::Pod,
 };
 
@@ -43,6 +43,7 @@ pub fn deployment(image: &PinnedImage, locked: bool) -> Deployment {
         locked: Some(locked),
         soft_reboot_capable: true,
         enforces_signatures: false,
+        uses_remote: false,
         composefs: false,
     }
 }
@@ -64,8 +65,13 @@ impl Rig {
     /// A Ready node on image `a` with one pod, in a pool whose target is `b`.
     pub fn new() -> Self {
         let id = |name: &str| Id { name: name.into(), uid: format!("{name}-uid"), version: "1".into() };
-        let pool =
-            Entry { name: "workers".into(), uid: "pool".into(), target: Some(image('b').into()), ..Entry::default() };
+        let pool = Entry {
+            name: "workers".into(),
+            uid: "pool".into(),
+            target: Some(image('b').into()),
+            policy: Policy { drain_timeout_seconds: 1800, reboot_timeout_seconds: 1200, ..Policy::default() },
+            ..Entry::default()
+        };
         let now: Timestamp = "2027-01-01T00:00:00Z".parse().unwrap();
         let system = System {
             boot: BootIdentity { id: "boot".into(), soft_reboots: Some(0) },
@@ -87,8 +93,11 @@ impl Rig {
                 staging: Stored::Absent,
                 auth: AuthFiles::default(),
                 reboot_flag: false,
+                watchdog: Watchdog::default(),
             },
             rivals: Default::default(),
+            budgets: Vec::new(),
+            active_units: Vec::new(),
         };
         let timers = Flags::parse_from(["bootc-agent", "--node-name=n1"]).timers;
         let (memory, actions) = Default::default();
@@ -172,7 +181,7 @@ impl Rig {
     }
 
     pub fn reboots_asked(&self) -> usize {
-        self.actions.iter().filter(|action| matches!(action, Action::Host(HostAction::Reboot { .. }))).count()
+        self.actions.iter().filter(|action| matches!(action, Action::Host(HostAction::Reboot))).count()
     }
 
     pub fn taint(&mut self, key: &str) {
@@ -201,7 +210,10 @@ impl Rig {
         let Facts { status, system, .. } = self.facts();
         if let Some(staged) = status.staged.take_if(|staged| staged.locked == Some(false)) {
             status.rollback = status.booted.replace(staged);
+        } else if status.rollback_queued {
+            std::mem::swap(&mut status.booted, &mut status.rollback);
         }
+        status.rollback_queued = false;
         system.started = Some(now);
         if soft {
             system.boot.soft_reboots = system.boot.soft_reboots.map(|count| count + 1);
@@ -285,19 +297,25 @@ impl Rig {
             HostAction::WriteAuth(text) => self.seen.host.auth.runtime = text,
             HostAction::Remember(staging) => self.seen.host.staging = staging.map_or(Stored::Absent, Stored::Present),
             // A failure is that of a bound image, which leaves the deployment behind.
-            HostAction::Pull { image, .. } => {
-                self.facts().status.staged = Some(deployment(&image, true));
+            HostAction::Pull { image, enforce_signatures, .. } => {
+                self.facts().status.staged =
+                    Some(Deployment { enforces_signatures: enforce_signatures, ..deployment(&image, true) });
                 self.seen.host.pull =
                     if self.pulls_fail { Unit::Failed { log: "bound image".into() } } else { Unit::Succeeded };
             }
             HostAction::ClearRebootFlag => self.seen.host.reboot_flag = false,
+            HostAction::Arm(arming) => {
+                (self.seen.host.watchdog.armed, self.seen.host.watchdog.present) = (Some(arming), true)
+            }
+            HostAction::Disarm => (self.seen.host.watchdog.armed, self.seen.host.watchdog.present) = (None, false),
+            HostAction::RollBack { .. } => self.facts().status.rollback_queued ^= true,
             HostAction::ClearPull => self.seen.host.pull = Unit::Absent,
             HostAction::Lock => self.facts().status.staged.as_mut().unwrap().locked = Some(true),
             HostAction::Discard(_) => self.facts().status.staged = None,
-            HostAction::Reboot { .. } => {
-                self.facts().status.staged.as_mut().unwrap().locked = Some(false);
-                self.memory.reboot_asked_at = Some(self.now);
+            HostAction::Unlock { .. } => {
+                (self.facts().status.staged.as_mut().unwrap().locked, self.memory.unlocked) = (Some(false), true)
             }
+            HostAction::Reboot => self.memory.reboot_asked_at = Some(self.now),
         }
     }
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use bootc_shared::{
+    api::ApiError,
     claim::{Expiry, Ownership},
     labels::Selector,
     node::Volumes,
@@ -130,7 +131,7 @@ fn a_node_that_falls_back_is_restored_and_tries_again_only_when_asked() {
 #[test]
 fn a_broken_node_keeps_cordon_and_slot_but_loses_its_protection() {
     let mut rig = Rig::new().with_claim().rebooting();
-    assert_eq!(rig.reboot(false).wait(1200).says(), (Phase::Failed, Reason::VerificationTimedOut));
+    assert_eq!(rig.reboot(false).settle().wait(1200).says(), (Phase::Failed, Reason::VerificationTimedOut));
     assert!(rig.wait(599).is_on(Field::DoNotRepair));
     assert!(!rig.wait(1).is_on(Field::DoNotRepair) && rig.claim().release().is_none());
     assert!(rig.is_on(Field::Cordon) && rig.outcome().is_none());
@@ -146,4 +147,31 @@ fn a_signal_is_reported_with_the_pods_that_we_had_evicted() {
     let mut rig = Rig::new().with_claim();
     rig.settle().grant().settle().claim().disruption = Some("Unhealthy".into());
     assert!(rig.settle().message().ends_with("Unhealthy. We had evicted 1 pod from it."), "{}", rig.message());
+}
+
+#[test]
+fn a_signal_that_arrives_during_the_unlock_stops_the_reboot() {
+    let mut rig = Rig::new();
+    rig.settle().grant();
+    while !rig.memory.unlocked {
+        assert!(rig.step());
+    }
+    rig.taint("ToBeDeletedByClusterAutoscaler");
+    assert_eq!(rig.settle().reboots_asked(), 0);
+}
+
+#[test]
+fn an_image_with_a_broken_bootc_fails_and_does_not_outlast_its_pool() {
+    let mut rig = Rig::new().rebooting();
+    rig.reboot(false).post_ready().seen.host.facts = Err(Reason::NotBootcHost.because("No bootc."));
+    assert_eq!(rig.settle().wait(1200).says(), (Phase::Failed, Reason::VerificationTimedOut));
+    rig.seen.targets = Stored::Present(Default::default());
+    assert!(rig.settle().is_restored() && rig.outcome() == Some(Outcome::Failed));
+}
+
+#[test]
+fn a_claim_that_turns_unreadable_in_a_drain_does_not_keep_the_slot() {
+    let mut rig = Rig::new().with_claim().draining();
+    rig.seen.ownership = Ownership::Unknown(ApiError::other("read the claim", "forbidden"));
+    assert_eq!((rig.settle().says().1, rig.outcome()), (Reason::NodeClaimUnknown, Some(Outcome::Declined)));
 }

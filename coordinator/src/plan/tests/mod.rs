@@ -2,6 +2,7 @@
 
 mod failures;
 mod invariants;
+mod policy;
 mod queue;
 mod rig;
 mod slots;

@@ -26,6 +26,7 @@ use crate::{
     lookups::Lookup,
     plan::{Memory, Step, plan},
     pool::Pool,
+    prometheus::Health,
     registry::Resolved,
     world::{AgentPod, World},
 };
@@ -55,6 +56,9 @@ pub struct Rig {
     /// The node of each grant so far.
     pub grants: Vec<String>,
     pub stood_in: Vec<(String, Value)>,
+    /// What Prometheus would say, and how often it has been asked.
+    pub alert: Option<String>,
+    pub queries: usize,
 }
 
 impl Rig {
@@ -62,7 +66,16 @@ impl Rig {
     pub fn new(nodes: usize, spec: Value) -> Self {
         let timers = Flags::parse_from(["bootc-coordinator"]).timers;
         let (world, memory, grants, stood_in) = Default::default();
-        let mut rig = Self { world, memory, timers, now: "2027-01-01T00:00:00Z".parse().unwrap(), grants, stood_in };
+        let mut rig = Self {
+            world,
+            memory,
+            timers,
+            now: "2027-01-01T00:00:00Z".parse().unwrap(),
+            grants,
+            stood_in,
+            alert: None,
+            queries: 0,
+        };
         rig.set_spec(spec).point_tag_at('b');
         for name in (1..=nodes).map(|number| format!("n{number}")) {
             rig.world.nodes.put(Node { id: id(&name), ready: true, ..Node::default() });
@@ -149,7 +162,7 @@ impl Rig {
     }
 
     pub fn stage(&mut self, name: &str, staged: char) -> &mut Self {
-        self.node(name, |node| node.ours.report.staged_image = Some(image(staged).to_string())).say(
+        self.node(name, |node| node.ours.report.desired_image = Some(image(staged).to_string())).say(
             name,
             Phase::Staged,
             Reason::WaitingForSlot,
@@ -176,6 +189,8 @@ impl Rig {
             policy,
             started: now,
             evicted: 0,
+            cordoned: None,
+            forced: false,
             stage: Stage::Draining,
         };
         self.slot(name, |slot| slot.renewed = Some(now)).say(name, Phase::Draining, Reason::Evicting).node(
@@ -240,7 +255,11 @@ impl Rig {
         self.world.forget_departed();
         let plan = plan(&self.world, &self.memory, &self.timers, self.now);
         self.memory = plan.memory;
-        let mut busy = !plan.first.is_empty();
+        let mut busy = !plan.first.is_empty() || !plan.asks.is_empty();
+        for (pool, query) in plan.asks {
+            self.queries += 1;
+            self.world.health.insert(pool, Health { query, asked: self.now, problem: self.alert.clone() });
+        }
         plan.first.into_iter().for_each(|step| self.apply(step));
         for step in plan.chains.into_iter().flat_map(|(_, steps)| steps) {
             busy = true;

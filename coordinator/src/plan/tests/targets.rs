@@ -105,3 +105,16 @@ fn a_contested_node_degrades_both_pools_and_gets_no_slot() {
             .any(|condition| condition.reason == "NodeConflict"))
     );
 }
+
+#[test]
+fn an_inferred_good_image_covers_each_architecture() {
+    let mut rig = Rig::new(3, json!({"rollout": {"paused": true}}));
+    rig.node("n3", |node| {
+        (node.labels, node.ours.report.booted_image) =
+            ([("kubernetes.io/arch", "arm64")].into_iter().collect(), Some(image('c').to_string()))
+    });
+    let good = rig.settle().entry().last_good.clone().unwrap();
+    let platforms: Vec<_> =
+        good.platforms.iter().map(|platform| (platform.architecture.as_str(), platform.digest.clone())).collect();
+    assert_eq!((&good.image, platforms), (&image('a'), vec![("amd64", digest('a')), ("arm64", digest('c'))]));
+}

@@ -1,0 +1,213 @@
+use bootc_shared::{
+    api::Id,
+    image::Platform,
+    labels::Selector,
+    owned::Field,
+    pool::{DrainMode, OnDrainTimeout, WantedCondition, WindowSpec},
+    report::{Phase, Reason},
+    slot::Outcome,
+    targets::{Hold, Retreat},
+};
+
+use super::rig::{Rig, deployment, digest, image};
+use crate::{
+    budget::Budget,
+    decide::{Action, Memory},
+    host::{Arming, HostAction},
+};
+
+type Change = fn(&mut Rig);
+
+fn budget(rig: &mut Rig, allows_now: bool, needs_survivor: bool) {
+    let (namespace, selector) = ("default".into(), Some(Selector::default()));
+    rig.seen.budgets.push(Budget { id: Id::default(), namespace, selector, allows_now, needs_survivor });
+}
+
+fn window(rig: &mut Rig, start: &str, end: &str) {
+    let spec = WindowSpec { start: start.into(), end: end.into(), ..WindowSpec::default() };
+    rig.pool().policy.windows = vec![(&spec).try_into().unwrap()];
+}
+
+fn answer(rig: &mut Rig, hook: &str, name: char) {
+    rig.seen.node.hooks = [(hook, digest(name).to_string())].into_iter().collect();
+}
+
+/// On the new image and Ready, with a unit that never becomes active.
+fn ailing() -> Rig {
+    let mut rig = Rig::new().with_claim();
+    let policy = &mut rig.pool().policy;
+    (policy.units, policy.roll_back_node, policy.watchdog) = (vec!["gpu.service".into()], true, true);
+    let mut rig = rig.rebooting();
+    assert_eq!(rig.reboot(false).post_ready().settle().says(), (Phase::Verifying, Reason::WaitingForHealth));
+    rig
+}
+
+#[test]
+fn what_a_policy_makes_a_staged_node_wait_for() {
+    use Reason::*;
+    let cases: [(Change, _); 9] = [
+        (|rig| window(rig, "1:00", "2:00"), OutsideWindow),
+        (|rig| (window(rig, "1:00", "2:00"), rig.pool().expedited = Some(digest('b'))).0, WaitingForSlot),
+        (|rig| rig.pool().hold = Some(Hold::Unapproved), WaitingForApproval),
+        (|rig| rig.pool().hold = Some(Hold::Canary), WaitingForSlot),
+        (|rig| budget(rig, false, true), WaitingForSlot),
+        (|rig| (budget(rig, false, true), rig.pool().policy.wait_for_budgets = true).0, WaitingForBudget),
+        (|rig| (budget(rig, true, true), rig.pool().alone = true).0, DrainImpossible),
+        (|rig| (budget(rig, true, false), rig.pool().alone = true).0, WaitingForSlot),
+        (
+            |rig| (budget(rig, false, true), rig.pool().alone = true, rig.pool().policy.drain_mode = DrainMode::Skip).0,
+            WaitingForSlot,
+        ),
+    ];
+    for (change, reason) in cases {
+        let mut rig = Rig::new();
+        change(&mut rig);
+        assert_eq!(rig.settle().says(), (Phase::Staged, reason.clone()));
+        assert_eq!(rig.grant().settle().reboots_asked(), usize::from(reason == WaitingForSlot), "{reason}");
+    }
+}
+
+#[test]
+fn a_window_that_shuts_stops_a_drain_from_starting_but_not_from_ending() {
+    for (hooked, reboots) in [(true, 0), (false, 1)] {
+        let mut rig = Rig::new();
+        window(&mut rig, "0:00", "0:01");
+        rig.pool().policy.before_drain.extend(hooked.then(|| "storage".into()));
+        rig.evictions_refused = true;
+        rig.settle().grant().settle().wait(60).evictions_refused = false;
+        answer(&mut rig, "storage", 'b');
+        assert_eq!(rig.wait(5).reboots_asked(), reboots);
+    }
+}
+
+#[test]
+fn hooks_go_on_when_they_name_this_digest() {
+    let mut rig = Rig::new();
+    (rig.pool().policy.before_drain, rig.pool().policy.after_boot) = (vec!["storage".into()], vec!["smoke".into()]);
+    answer(&mut rig, "storage", 'a');
+    assert_eq!(rig.settle().grant().settle().says(), (Phase::Draining, Reason::WaitingForHook));
+    assert!(!rig.is_on(Field::Cordon) && rig.message().contains(&format!("hook.bootc.dev/storage={}", digest('b'))));
+    answer(&mut rig, "storage", 'b');
+    assert_eq!(rig.settle().reboot(false).post_ready().settle().says(), (Phase::Verifying, Reason::WaitingForHook));
+    answer(&mut rig, "smoke", 'b');
+    assert_eq!(rig.settle().outcome(), Some(Outcome::Updated));
+}
+
+#[test]
+fn what_follows_a_drain_timeout() {
+    use OnDrainTimeout::*;
+    for (on_timeout, hooked, phase, outcome) in [
+        (Retry, false, Phase::Staged, Some(Outcome::Declined)),
+        (Fail, false, Phase::Failed, Some(Outcome::Failed)),
+        (Force, false, Phase::Rebooting, None),
+        (Force, true, Phase::Staged, Some(Outcome::Declined)),
+    ] {
+        let mut rig = Rig::new();
+        (rig.pool().policy.on_drain_timeout, rig.evictions_refused) = (on_timeout, true);
+        rig.pool().policy.before_drain.extend(hooked.then(|| "storage".into()));
+        assert_eq!(
+            (rig.settle().grant().settle().wait(1800).says().0, rig.outcome()),
+            (phase, outcome),
+            "{on_timeout:?}"
+        );
+    }
+}
+
+#[test]
+fn the_first_eviction_waits_for_the_load_balancers() {
+    let mut rig = Rig::new();
+    rig.pool().policy.load_balancer_delay_seconds = 30;
+    assert_eq!(rig.settle().grant().settle().wait(29).says().1, Reason::WaitingForLoadBalancers);
+    assert!(
+        rig.is_on(Field::LoadBalancerExclusion) && !rig.actions.iter().any(|action| matches!(action, Action::Evict(_)))
+    );
+    assert_eq!(rig.wait(1).reboots_asked(), 1);
+}
+
+#[test]
+fn a_missing_condition_is_not_a_healthy_one() {
+    for (status, outcome) in [(None, None), (Some("True"), None), (Some("False"), Some(Outcome::Updated))] {
+        let mut rig = Rig::new();
+        rig.pool().policy.node_conditions =
+            vec![WantedCondition { kind: "KernelDeadlock".into(), status: "False".into() }];
+        rig.seen.node.conditions = status.map(|status| ("KernelDeadlock", status)).into_iter().collect();
+        assert_eq!(rig.rebooting().reboot(false).post_ready().settle().outcome(), outcome);
+    }
+}
+
+#[test]
+fn an_image_staged_without_the_signature_check_is_staged_again() {
+    let mut rig = Rig::new();
+    rig.settle().pool().policy.require_signature = true;
+    assert!(rig.settle().facts().status.staged.as_ref().unwrap().enforces_signatures);
+}
+
+#[test]
+fn a_node_that_fails_verification_goes_back_once_however_often_its_agent_dies() {
+    let mut rig = ailing();
+    assert_eq!(rig.wait(1200).says(), (Phase::Rebooting, Reason::RollingBack));
+    assert!(!rig.seen.host.watchdog.present);
+    rig.memory = Memory::default();
+    assert_eq!(rig.settle().reboot(false).settle().says(), (Phase::Verifying, Reason::RollingBack));
+    assert_eq!(rig.post_ready().settle().says(), (Phase::Failed, Reason::VerificationTimedOut));
+    assert!(rig.is_restored() && rig.outcome() == Some(Outcome::Failed) && rig.message().contains("gpu.service"));
+    assert_eq!(rig.facts().status.booted.as_ref().unwrap().digest, digest('a'));
+}
+
+#[test]
+fn a_rollback_that_cannot_work_or_did_not_is_not_tried_again() {
+    let mut rig = ailing();
+    rig.facts().status.rollback = Some(deployment(&image('c'), false));
+    assert_eq!(rig.wait(1200).says().0, Phase::Failed);
+
+    let mut rig = ailing();
+    rig.wait(1200).facts().status.rollback_queued = false;
+    assert_eq!(rig.reboot(false).post_ready().wait(100_000).says().0, Phase::Failed);
+    assert_eq!(
+        rig.actions.iter().filter(|action| matches!(action, Action::Host(HostAction::RollBack { .. }))).count(),
+        1
+    );
+}
+
+#[test]
+fn the_watchdog_is_armed_before_the_cordon_and_removed_before_the_uncordon() {
+    let mut rig = Rig::new();
+    rig.pool().policy.watchdog = true;
+    rig.settle().grant();
+    while rig.step() || (rig.says().0 == Phase::Rebooting && rig.reboot(false).post_ready().step()) {
+        let restoring = rig.says().1 == Reason::RunsTarget;
+        assert!(
+            restoring
+                || !rig.is_on(Field::Cordon)
+                || rig.seen.host.watchdog.armed == Some(Arming::new(1200, &digest('b'), &digest('a')))
+        );
+        assert!(!restoring || rig.is_on(Field::Cordon) || !rig.seen.host.watchdog.present);
+    }
+    assert_eq!(rig.outcome(), Some(Outcome::Updated));
+
+    let mut rig = Rig::new();
+    (rig.pool().policy.watchdog, rig.seen.host.watchdog.impossible) = (true, true);
+    assert!(rig.settle().message().contains("The watchdog cannot be armed"));
+}
+
+#[test]
+fn a_canary_reports_its_health_through_the_soak() {
+    let mut rig = ailing();
+    (rig.pool().hold, rig.seen.active_units) = (Some(Hold::Canary), vec!["gpu.service".into()]);
+    assert_eq!(rig.settle().says(), (Phase::UpToDate, Reason::RunsTarget));
+    rig.seen.active_units.clear();
+    assert_eq!(rig.settle().says(), (Phase::UpToDate, Reason::HealthCheckFailed));
+}
+
+#[test]
+fn the_way_back_stages_the_manifest_that_is_still_on_disk() {
+    let mut rig = Rig::new().rebooting();
+    let pool = rig.reboot(false).post_ready().settle().pool();
+    (pool.hold, pool.retreat, pool.last_good) = (Some(Hold::Halted), Some(Retreat::Active), Some(image('d').into()));
+    pool.last_good.as_mut().unwrap().platforms.push(Platform { digest: digest('a'), architecture: "amd64".into() });
+    assert_eq!(rig.settle().facts().status.staged, Some(deployment(&image('a'), true)));
+    assert_eq!(
+        rig.grant().settle().reboot(false).post_ready().settle().says(),
+        (Phase::UpToDate, Reason::RunsLastGoodImage)
+    );
+}

@@ -1,0 +1,125 @@
+//! Asking Prometheus whether a rollout may go on.
+
+use std::time::Duration;
+
+use bootc_shared::{
+    pool::PrometheusSpec,
+    text::{one_line, some_of},
+};
+use jiff::Timestamp;
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::registry::{LookupError, body};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query(Url);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Health {
+    pub query: Query,
+    pub asked: Timestamp,
+    pub problem: Option<String>,
+}
+
+impl TryFrom<PrometheusSpec> for Query {
+    type Error = String;
+
+    fn try_from(spec: PrometheusSpec) -> Result<Self, String> {
+        // The URL may hold a password, so it is never quoted.
+        let url = Url::parse(spec.url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut url =
+            url.ok_or("health.prometheus.url is not an HTTP URL; write it like http://prometheus.monitoring:9090")?;
+        url.set_path(&format!("{}/api/v1/query", url.path().trim_end_matches('/')));
+        url.query_pairs_mut().append_pair("query", &spec.query);
+        Ok(Self(url))
+    }
+}
+
+#[derive(Clone)]
+pub struct Prometheus(Result<reqwest::Client, LookupError>);
+
+impl Prometheus {
+    pub fn new(timeout: Duration) -> Self {
+        Self(
+            reqwest::Client::builder()
+                .timeout(timeout)
+                .redirect(reqwest::redirect::Policy::none())
+                .build()
+                .map_err(Into::into),
+        )
+    }
+
+    /// What is wrong: any result, or no answer.
+    pub async fn problem(&self, query: &Query) -> Option<String> {
+        let answer = async {
+            let response = self.0.as_ref().map_err(Clone::clone)?.get(query.0.clone()).send().await?;
+            Ok::<_, LookupError>((response.status(), body(response).await?))
+        };
+        match answer.await {
+            Ok((status, body)) => judge(status.as_u16(), &body),
+            Err(error) => Some(format!("gives no answer: {}", error.message)),
+        }
+    }
+}
+
+/// Only Prometheus's own fields are repeated, so a pool cannot be used to read other servers.
+fn judge(status: u16, body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    #[serde(tag = "status", rename_all = "lowercase")]
+    enum Answer {
+        Success { data: Data },
+        Error { error: String },
+    }
+    #[derive(Deserialize)]
+    struct Data {
+        result: Vec<Value>,
+    }
+    match serde_json::from_slice(body) {
+        Ok(Answer::Success { data }) if data.result.is_empty() && status == 200 => None,
+        Ok(Answer::Success { data }) if status == 200 => {
+            let name = |series: &Value| {
+                one_line(
+                    ["alertname", "__name__"]
+                        .iter()
+                        .find_map(|label| series["metric"][label].as_str())
+                        .unwrap_or("a value"),
+                    80,
+                )
+            };
+            Some(format!("has results: {}", some_of(data.result.iter().map(name))))
+        }
+        Ok(Answer::Error { error }) => Some(format!("fails: {}", one_line(&error, 300))),
+        _ => Some(format!("gives no answer: the server sent HTTP {status} and no query result")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_empty_result_is_healthy() {
+        for (status, body, problem) in [
+            (200, r#"{"status":"success","data":{"result":[]}}"#, None),
+            (
+                200,
+                r#"{"status":"success","data":{"result":[{"metric":{"alertname":"Down"}}]}}"#,
+                Some("has results: Down"),
+            ),
+            (200, r#"{"status":"success","data":{"result":[1,"0"]}}"#, Some("has results: a value, a value")),
+            (400, r#"{"status":"error","error":"parse error"}"#, Some("fails: parse error")),
+            (200, "{}", Some("gives no answer: the server sent HTTP 200 and no query result")),
+        ] {
+            assert_eq!(judge(status, body.as_bytes()).as_deref(), problem);
+        }
+    }
+
+    #[test]
+    fn the_query_stays_text() {
+        let query =
+            Query::try_from(PrometheusSpec { url: "http://p.example/prefix/".into(), query: "a&b=#c".into() }).unwrap();
+        assert_eq!(query.0.as_str(), "http://p.example/prefix/api/v1/query?query=a%26b%3D%23c");
+    }
+}

@@ -1,0 +1,64 @@
+#!/bin/sh
+# Rolls the host back, once, unless the agent removes ./armed in time.
+#
+# ./armed holds: <format version> <seconds> <digest armed for> <digest to return to>
+# It needs only a shell, sleep, bootc and systemctl: the new image may lack anything else.
+set -efu
+
+# Sets booted, previous and queued from `bootc status`. The JSON is split at its
+# quotes, and the path to each value is tracked, so that order and spacing do not matter.
+read_status() {
+    json=$(bootc status --json --format-version 1)
+    booted='' previous='' queued=false path='' key='' text='' quoted=false is_value=false
+    IFS='"'
+    for part in $json; do
+        if $quoted; then
+            text=$text$part
+            while [ "${part%\\\\}" != "$part" ]; do part=${part%\\\\}; done
+            case $part in *\\) continue ;; esac # an escaped quote
+            if ! $is_value; then
+                key=$text
+            elif [ "$path/$key" = //status/booted/image/imageDigest ]; then
+                booted=$text
+            elif [ "$path/$key" = //status/rollback/image/imageDigest ]; then
+                previous=$text
+            fi
+            quoted=false
+            continue
+        fi
+        case $path/$key$part in //status/rollbackQueued*:*true*) queued=true ;; esac
+        case $part in *[,\{]*) is_value=false ;; *) is_value=true ;; esac
+        while [ "${part#*[\{\}]}" != "$part" ]; do
+            rest=${part#*[\{\}]}
+            case ${part%"$rest"} in
+                *\{) path=$path/$key ;;
+                *) path=${path%/*} ;;
+            esac
+            part=$rest
+        done
+        quoted=true text=''
+    done
+    unset IFS
+}
+
+# Exits unless the host is armed and has booted the image that it was armed for.
+check() {
+    [ -s ./armed ] || exit 0
+    read -r version seconds armed_for return_to <./armed
+    [ "$version" = 1 ] || exit 0
+    read_status
+    [ "$booted" = "$armed_for" ] || exit 0
+}
+
+check
+sleep "$seconds"
+check
+if [ "$previous" != "$return_to" ]; then
+    echo "The update to $armed_for was not confirmed, but $return_to is no longer there to return to." >&2
+    exit 1
+fi
+echo "The update to $armed_for was not confirmed within $seconds s; returning to $return_to."
+# `bootc rollback` is a toggle.
+$queued || bootc rollback
+: >./armed
+systemctl reboot

@@ -1,0 +1,108 @@
+//! A pool's status. The doc comments here become the CRD's descriptions.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::targets::is_default;
+
+/// The state of the pool's rollout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// The generation that this status describes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: i64,
+    /// The ref's digest, or what its tag resolved to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target_digest: Option<String>,
+    /// When that digest became the target; image.minAge counts from it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target_since: Option<Timestamp>,
+    /// When the next window opens, while all are shut.
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_window_time: Option<Timestamp>,
+    /// The target digest's canary.
+    #[serde(skip_serializing_if = "is_default")]
+    pub canary: Option<CanaryStatus>,
+    /// When the tag is next looked up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_tag_resolution_time: Option<Timestamp>,
+    /// The last digest that every node ran.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deployed_digest: Option<String>,
+    /// Whether the target differs from the deployed digest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update_available: bool,
+    /// The nodes that the pool selects.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_count: i32,
+    /// Those that run the target.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub updated_count: i32,
+    /// Those on their way to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub updating_count: i32,
+    /// Those that have failed or need a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub degraded_count: i32,
+    /// The newest image known to work. While the rollout is held, joining nodes are admitted on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_good_image: Option<String>,
+    /// The good image before that one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub previous_good_image: Option<String>,
+    /// The nodes that have failed on the target digest, including those that no longer exist.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: Vec<NodeFailure>,
+    /// Why the target digest is halted. It stays until the digest changes or someone retries.
+    #[serde(skip_serializing_if = "is_default")]
+    pub halt_reason: Option<String>,
+    /// The last value of the bootc.dev/retry annotation that was acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_retry: Option<String>,
+    /// UpToDate, Degraded, Ready, Reconciling and Stalled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<PoolCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeFailure {
+    /// The Node's UID.
+    pub uid: String,
+    /// The Node's name.
+    pub name: String,
+    /// What went wrong, in CamelCase.
+    pub reason: String,
+    /// The Node's bootc.dev/retry annotation when it failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolCondition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CanaryStatus {
+    /// The UIDs of the Nodes that went first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nodes: Vec<String>,
+    /// Since when they have all been updated and healthy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub soaking_since: Option<Timestamp>,
+    /// Whether the soak is over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub passed: bool,
+}

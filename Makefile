@@ -11,7 +11,7 @@ TEST_THREADS ?= 6
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: build demo deny dist generate image lint push static test
+.PHONY: build demo deny dist generate image lint push static test test-node
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
@@ -22,6 +22,10 @@ demo: build
 
 test: build
 	$(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+
+# Opt-in, and not part of CI: the image on a real kernel, systemd and kubelet, in QEMU.
+test-node: build image
+	$(CARGO) run --locked --quiet --bin test-node
 
 lint:
 	$(CARGO) fmt --all --check

@@ -95,6 +95,126 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-map-type: atomic
+                  loadBalancerDelay:
+                    description: The time from leaving external load balancers to the first eviction. Default 0s.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches('^ *(0|([0-9]+([.][0-9]+)? *[a-zA-Zµ]+ *)+) *$')
+                  mode:
+                    description: >-
+                      Skip reboots a node with its pods on it, for when they have nowhere else to go.
+                      Default Evict.
+                    enum:
+                    - Evict
+                    - Skip
+                    - null
+                    nullable: true
+                    type: string
+                  onTimeout:
+                    description: "After the drain timeout: Retry gives the node back and queues it again, Fail counts it as failed, and Force reboots over the remaining pods. Default Retry."
+                    enum:
+                    - Retry
+                    - Fail
+                    - Force
+                    - null
+                    nullable: true
+                    type: string
+                  waitForBudgets:
+                    description: >-
+                      A node waits, uncordoned and without a slot, while a disruption budget would
+                      refuse one of its pods.
+                    nullable: true
+                    type: boolean
+                type: object
+              health:
+                description: What counts as healthy, beyond Ready.
+                nullable: true
+                properties:
+                  nodeConditions:
+                    description: Node conditions that must have these statuses after the boot.
+                    items:
+                      properties:
+                        status:
+                          description: "\"True\", \"False\" or \"Unknown\", in quotes."
+                          maxLength: 16
+                          type: string
+                        type:
+                          description: The condition's type, such as KernelDeadlock.
+                          maxLength: 316
+                          minLength: 1
+                          type: string
+                      required:
+                      - status
+                      - type
+                      type: object
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  prometheus:
+                    description: A query that holds the rollout while it has any result, or no answer.
+                    nullable: true
+                    properties:
+                      query:
+                        description: An instant query that has no result when all is well.
+                        maxLength: 8192
+                        minLength: 1
+                        type: string
+                      url:
+                        description: The server's base URL, such as http://prometheus.monitoring:9090.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - query
+                    - url
+                    type: object
+                  units:
+                    description: systemd units that must be active after the boot.
+                    items:
+                      maxLength: 255
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the name of one systemd unit, such as kubelet.service
+                        rule: self.matches(r'^[A-Za-z0-9_][-A-Za-z0-9:_.@\\]*$')
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                type: object
+              hooks:
+                description: >-
+                  Names that the node waits for, until its annotation hook.bootc.dev/<name> holds
+                  the digest.
+                nullable: true
+                properties:
+                  afterBoot:
+                    description: The node waits for these before it is restored.
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be letters and digits, with -, _ or . between them, to fit in
+                          hook.bootc.dev/<name>
+                        rule: self.matches('^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$')
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  beforeDrain:
+                    description: The node waits for these before its cordon.
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be letters and digits, with -, _ or . between them, to fit in
+                          hook.bootc.dev/<name>
+                        rule: self.matches('^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$')
+                    maxItems: 32
+                    nullable: true
+                    type: array
                 type: object
               image:
                 description: The OS image.
@@ -106,10 +226,24 @@ spec:
                     maxItems: 64
                     nullable: true
                     type: array
+                  minAge:
+                    description: >-
+                      A tag must have pointed at a digest this long before nodes reboot into it.
+                      Default 0s.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches('^ *(0|([0-9]+([.][0-9]+)? *[a-zA-Zµ]+ *)+) *$')
                   ref:
                     description: A fully qualified reference with a tag, a digest or both; the digest wins.
                     minLength: 1
                     type: string
+                  requireSignature:
+                    description: Hosts pull with their container policy enforced.
+                    nullable: true
+                    type: boolean
                 required:
                 - ref
                 type: object
@@ -119,8 +253,12 @@ spec:
                 properties:
                   maxConcurrent:
                     description: "How many joining nodes may update at once: a number, or a percentage of the pool. Default 100%."
+                    maxLength: 64
                     nullable: true
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 0, or a percentage from "0%" to "100%"
+                      rule: "type(self) == int ? self >= 0 : !self.matches('^ *(-[0-9]+ *%?|0*(10[1-9]|1[1-9][0-9]|[2-9][0-9]{2}|[1-9][0-9]{3,}) *%) *$')"
                   onTimeout:
                     description: >-
                       After the timeout, Hold keeps the taint and reports the node; Admit lifts it.
@@ -133,8 +271,12 @@ spec:
                     type: string
                   timeout:
                     description: "How long a joining node may wait for its image, such as `30m`. Unset: no limit."
+                    maxLength: 64
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches('^ *(0|([0-9]+([.][0-9]+)? *[a-zA-Zµ]+ *)+) *$')
                 type: object
               nodeSelector:
                 description: >-
@@ -186,10 +328,70 @@ spec:
                 - name
                 - namespace
                 type: object
+              rollback:
+                description: How a bad image is taken back.
+                nullable: true
+                properties:
+                  node:
+                    description: >-
+                      A node that fails verification goes back to its previous deployment. Default
+                      true.
+                    nullable: true
+                    type: boolean
+                  pool:
+                    description: On a halt, updated nodes return to the last good image. Default false.
+                    nullable: true
+                    type: boolean
+                  watchdog:
+                    description: >-
+                      The host goes back by itself unless the agent confirms the update within the
+                      reboot timeout. Default false.
+                    nullable: true
+                    type: boolean
+                type: object
               rollout:
                 description: The pace of a rollout.
                 nullable: true
                 properties:
+                  after:
+                    description: Pools that must be up to date first.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  approval:
+                    description: >-
+                      With Manual, nodes stage and then wait for the annotation bootc.dev/approved to
+                      name the digest.
+                    enum:
+                    - Automatic
+                    - Manual
+                    - null
+                    nullable: true
+                    type: string
+                  canary:
+                    description: A few nodes go first, and must stay healthy for a while.
+                    nullable: true
+                    properties:
+                      nodes:
+                        description: How many nodes go first. Default 1.
+                        maxLength: 64
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number from 1
+                          rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^ *0*[1-9][0-9]{0,8} *$')"
+                      soak:
+                        description: How long they must stay healthy. Default 1h.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 90s, 30m or 1h30m
+                          rule: self.matches('^ *(0|([0-9]+([.][0-9]+)? *[a-zA-Zµ]+ *)+) *$')
+                    type: object
                   countOtherOutages:
                     description: >-
                       Whether nodes that are NotReady or cordoned for other reasons count as
@@ -198,22 +400,30 @@ spec:
                     type: boolean
                   drainTimeoutSeconds:
                     description: >-
-                      After this long a drain gives the node back and queues it again. Default 1800;
-                      0 is no limit.
-                    format: int32
-                    minimum: 0.0
-                    nullable: true
-                    type: integer
-                  maxFailures:
-                    description: The rollout halts when this many nodes have failed on a digest. Default 2.
-                    format: int32
-                    minimum: 1.0
-                    nullable: true
-                    type: integer
-                  maxUnavailable:
-                    description: "How many nodes may be down at once: a number, or a percentage of the admitted nodes, rounded up. Default 1."
+                      The limit of a drain with its hooks; drain.onTimeout says what follows. Default
+                      1800; 0 is no limit.
+                    maxLength: 64
                     nullable: true
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of seconds, or 0 for no limit
+                      rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^ *[0-9]{1,9} *$')"
+                  maxFailures:
+                    description: The rollout halts when this many nodes have failed on a digest. Default 2.
+                    maxLength: 64
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 1
+                      rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^ *0*[1-9][0-9]{0,8} *$')"
+                  maxUnavailable:
+                    description: "How many nodes may be down at once: a number, or a percentage of the admitted nodes, rounded up. Default 1."
+                    maxLength: 64
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 0, or a percentage from "0%" to "100%"
+                      rule: "type(self) == int ? self >= 0 : !self.matches('^ *(-[0-9]+ *%?|0*(10[1-9]|1[1-9][0-9]|[2-9][0-9]{2}|[1-9][0-9]{3,}) *%) *$')"
                   paused:
                     description: >-
                       Stops new updates and drains. Staging goes on, and a node that is rebooting
@@ -224,16 +434,78 @@ spec:
                     description: >-
                       A node that is not verified this long after its reboot has failed. Default
                       1200; 0 is no limit.
-                    format: int32
-                    minimum: 0.0
+                    maxLength: 64
                     nullable: true
-                    type: integer
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of seconds, or 0 for no limit
+                      rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^ *[0-9]{1,9} *$')"
+                  settle:
+                    description: A slot is kept this long after a good update. Default 0s.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches('^ *(0|([0-9]+([.][0-9]+)? *[a-zA-Zµ]+ *)+) *$')
                   stagingSpread:
                     description: >-
                       Each node starts its pull at a random point in this duration, such as `30m`.
                       Default 0s.
+                    maxLength: 64
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches('^ *(0|([0-9]+([.][0-9]+)? *[a-zA-Zµ]+ *)+) *$')
+                  topologyKey:
+                    description: A node label. Only nodes with the same value of it update at the same time.
+                    maxLength: 317
+                    nullable: true
+                    type: string
+                  windows:
+                    description: "When drains may start. None: any time."
+                    items:
+                      properties:
+                        days:
+                          description: "The days on which it opens, such as Sat or Fri-Mon. Default: every day."
+                          items:
+                            maxLength: 80
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a day or a range of days, such as Sat, Saturday or Fri-Mon
+                              rule: >-
+                                self.matches('(?i)^ *(mon|tue|wed|thu|fri|sat|sun)[a-z]* *([-–,]
+                                *(mon|tue|wed|thu|fri|sat|sun)[a-z]* *)*$')
+                          maxItems: 14
+                          nullable: true
+                          type: array
+                        end:
+                          description: When it shuts; a time before the start is on the next day.
+                          maxLength: 16
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time of day such as 4:30, 22:00 or 24:00
+                            rule: self.matches('^ *(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00) *$')
+                        start:
+                          description: When it opens, such as 22:00.
+                          maxLength: 16
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time of day such as 4:30, 22:00 or 24:00
+                            rule: self.matches('^ *(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00) *$')
+                        timeZone:
+                          description: An IANA time zone, such as Europe/Berlin. Default UTC.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                    maxItems: 64
+                    nullable: true
+                    type: array
                 type: object
             required:
             - image
@@ -243,6 +515,24 @@ spec:
             description: The state of the pool's rollout.
             nullable: true
             properties:
+              canary:
+                description: The target digest's canary.
+                nullable: true
+                properties:
+                  nodes:
+                    description: The UIDs of the Nodes that went first.
+                    items:
+                      type: string
+                    type: array
+                  passed:
+                    description: Whether the soak is over.
+                    type: boolean
+                  soakingSince:
+                    description: Since when they have all been updated and healthy.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               conditions:
                 description: UpToDate, Degraded, Ready, Reconciling and Stalled.
                 items:
@@ -322,6 +612,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              nextWindowTime:
+                description: When the next window opens, while all are shut.
+                format: date-time
+                nullable: true
+                type: string
               nodeCount:
                 description: The nodes that the pool selects.
                 format: int32
@@ -340,6 +635,11 @@ spec:
                 type: string
               targetDigest:
                 description: The ref's digest, or what its tag resolved to.
+                nullable: true
+                type: string
+              targetSince:
+                description: When that digest became the target; image.minAge counts from it.
+                format: date-time
                 nullable: true
                 type: string
               updateAvailable:

@@ -4,9 +4,9 @@ use std::fmt;
 
 use crate::Actor;
 use crate::HostEvent;
-use crate::objects::Slot;
+use crate::objects::{Machine, Slot};
 use crate::timeline::Timeline;
-use crate::track::Moment;
+use crate::track::{Moment, Track};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Act<'a> {
@@ -14,9 +14,14 @@ pub enum Act<'a> {
     Evict {
         pod: &'a str,
     },
-    /// The write that records `Rebooting`.
+    /// The write that records `Rebooting`, other than for a rollback.
     Commit,
     Reboot,
+    /// The reboot into the previous deployment, from the first boot after a commit. The host's
+    /// watchdog knows nothing of the cluster, and its reboot looks just like the agent's.
+    RollBack {
+        maybe_watchdog: bool,
+    },
 }
 
 pub struct Action<'a> {
@@ -33,6 +38,7 @@ impl fmt::Display for Action<'_> {
             Act::Evict { pod } => write!(f, "{node} evicted {pod}"),
             Act::Commit => write!(f, "{node} committed to a reboot"),
             Act::Reboot => write!(f, "{node} was rebooted"),
+            Act::RollBack { .. } => write!(f, "{node} was rolled back"),
         }
     }
 }
@@ -45,7 +51,7 @@ pub fn all(timeline: &Timeline) -> Vec<Action<'_>> {
             if after.cordoned && !before.cordoned {
                 actions.push(Action { when, node, act: Act::Cordon });
             }
-            if after.phase() == "Rebooting" && before.phase() != "Rebooting" {
+            if is_commit(before, after) {
                 actions.push(Action { when, node, act: Act::Commit });
             }
         }
@@ -56,12 +62,38 @@ pub fn all(timeline: &Timeline) -> Vec<Action<'_>> {
     for (node, events) in &timeline.hosts {
         for (when, what) in events {
             if *what == (HostEvent::RebootRequested { by_hand: false }) {
-                actions.push(Action { when: *when, node, act: Act::Reboot });
+                actions.push(Action { when: *when, node, act: reboot(timeline, node, *when) });
             }
         }
     }
     actions.sort_by_key(|action| action.when);
     actions
+}
+
+/// A node that goes back to `Rebooting` from its verification is still under its first commit.
+fn is_commit(before: &Machine, after: &Machine) -> bool {
+    after.phase() == "Rebooting" && !matches!(before.phase(), "Rebooting" | "Verifying")
+}
+
+fn reboot(timeline: &Timeline, node: &str, now: Moment) -> Act<'static> {
+    let mut updates = timeline.nodes.get(node).into_iter().flat_map(Track::updates);
+    let Some((commit, _, _, committed)) = updates.rfind(|(when, _, old, new)| *when <= now && is_commit(old, new))
+    else {
+        return Act::Reboot;
+    };
+    let since = || timeline.host_between(node, commit, now);
+    let boots = since().filter(|event| matches!(event, HostEvent::Booted { .. })).count();
+    let queued = since().fold(false, |queued, event| match event {
+        HostEvent::Deployments { rollback_queued, .. } => *rollback_queued,
+        _ => queued,
+    });
+    if boots != 1 || !queued {
+        return Act::Reboot;
+    }
+    // The agent keeps to the policy that the update began with.
+    let pools = timeline.pools.values().flat_map(|track| track.until(commit));
+    let mut pools = pools.filter_map(|version| version.state.as_ref());
+    Act::RollBack { maybe_watchdog: pools.any(|pool| committed.pool() == Some(&pool.meta.name) && pool.has_watchdog()) }
 }
 
 /// Whether the agent on `node` is past its commit. Deleting the Node does not take a commit back.

@@ -25,6 +25,11 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
+/// With or without quotes.
+fn number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -151,6 +156,11 @@ impl Machine {
     pub fn wants_slot(&self) -> bool {
         self.phase() == "Staged" && self.meta.ours("reason") == Some("WaitingForSlot")
     }
+
+    /// Staged, and reporting no blocker but the pool's windows.
+    pub fn awaits_window(&self) -> bool {
+        self.phase() == "Staged" && self.meta.ours("reason") == Some("OutsideWindow")
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -209,6 +219,7 @@ pub struct Pool {
     pub target_digest: String,
     /// The UIDs in `status.failures`.
     pub failures: Vec<String>,
+    pub next_window: Option<Timestamp>,
 }
 
 impl Pool {
@@ -219,6 +230,7 @@ impl Pool {
             spec: object["spec"].clone(),
             target_digest: text(&status["targetDigest"]),
             failures: items(&status["failures"]).iter().map(|f| text(&f["uid"])).collect(),
+            next_window: text(&status["nextWindowTime"]).parse().ok(),
         }
     }
 
@@ -234,11 +246,10 @@ impl Pool {
         };
         match value {
             Value::Null => Some(default),
-            Value::String(text) => {
-                let percent: usize = text.strip_suffix('%')?.parse().ok()?;
-                Some(percent.checked_mul(nodes)?.div_ceil(100))
+            Value::String(text) if let Some(percent) = text.trim().strip_suffix('%') => {
+                Some(percent.trim().parse::<usize>().ok()?.checked_mul(nodes)?.div_ceil(100))
             }
-            number => number.as_u64()?.try_into().ok(),
+            value => number(value)?.try_into().ok(),
         }
     }
 
@@ -247,7 +258,11 @@ impl Pool {
     }
 
     pub fn max_failures(&self) -> u64 {
-        self.spec["rollout"]["maxFailures"].as_u64().unwrap_or(2)
+        number(&self.spec["rollout"]["maxFailures"]).unwrap_or(2)
+    }
+
+    pub fn has_watchdog(&self) -> bool {
+        self.spec["rollback"]["watchdog"] == true
     }
 }
 

@@ -86,7 +86,8 @@ fn count(timeline: &Timeline) -> Counts {
         grants: timeline.grants().count(),
         cordons: times(Act::Cordon),
         evictions: timeline.evictions.len(),
-        reboots: times(Act::Reboot),
+        reboots: times(Act::Reboot)
+            + [false, true].map(|maybe_watchdog| times(Act::RollBack { maybe_watchdog })).iter().sum::<usize>(),
         admissions: updates.filter(|(_, by, before, after)| by.is_ours() && before.gated() && !after.gated()).count(),
     }
 }

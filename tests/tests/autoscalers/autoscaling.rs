@@ -57,6 +57,7 @@ pub async fn adopt(s: &Scenario, node: &str, mut claim: Value) -> Result<Object>
     let name = format!("claim-of-{node}");
     claim["metadata"]["name"] = json!(name);
     let claim = s.create(Kind::Claim, claim).await?;
+    s.patch_status(Kind::Claim, &name, json!({"nodeName": node})).await?;
     set_condition(s, &name, "Registered", "True", "Registered").await?;
     set_owner(s, node, &name, claim.uid()).await?;
     Ok(claim)

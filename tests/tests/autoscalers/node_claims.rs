@@ -65,8 +65,8 @@ fn an_odd_claim_defers_its_own_node_at_most_and_says_why() {
         }
 
         s.patch(Kind::Claim, malformed.name(), json!({"spec": {"expireAfter": "336h"}})).await?;
-        for claim in [&statusless, &unreasoned] {
-            s.patch_status(Kind::Claim, claim.name(), json!({"conditions": [registered]})).await?;
+        for (claim, node) in [(&statusless, "statusless"), (&unreasoned, "unreasoned")] {
+            s.patch_status(Kind::Claim, claim.name(), json!({"nodeName": node, "conditions": [registered]})).await?;
         }
         set_cap(s, POOL, 3).await?;
         s.wait_rolled_out(POOL, &v2).await?;
@@ -103,8 +103,7 @@ fn a_claim_that_cannot_be_read_is_unknown_and_never_absent() {
         proxy.heal();
         s.wait_node("a", "Draining", "PDBBlocked").await?;
         refuse(StatusCode::FORBIDDEN);
-        let given_back = |node: &Object| node.ours("reason") == "NodeClaimUnknown" && !node.is_cordoned();
-        s.wait(Kind::Node, "a", "the end of its drain", given_back).await?;
+        wait_deferred(s, "a", "NodeClaimUnknown").await?;
 
         proxy.heal();
         s.unblock_drain("a").await?;

@@ -68,7 +68,10 @@ fn after_the_commit_the_node_is_cordoned_and_drained_again_before_it_reboots() {
         roll_out(s, "n", &v2, json!({})).await?;
         until("a reboot to be tried", async || Ok(!commands(&s.history().await?, "n-1", "reboot").is_empty())).await?;
 
+        s.run_pod("job", "n-1", json!({"annotations": {"karpenter.sh/do-not-disrupt": "true"}})).await?;
+        s.wait_node("n-1", "Rebooting", "BlockingPod").await?;
         bind_lingering_pod(s, "late", "n-1").await?;
+        s.delete(Kind::Pod, "job").await?;
         s.wait_node("n-1", "Rebooting", "Evicting").await?;
         set_faults(s, "n-1", |faults| faults.ignore_reboot = false)?;
         set_cordon(s, "n-1", false).await?;
@@ -85,6 +88,7 @@ fn after_the_commit_the_node_is_cordoned_and_drained_again_before_it_reboots() {
         let history = s.history().await?;
         assert!(commands(&history, "n-1", "reboot").pop() > Some(emptied));
         assert_eq!(history.reboots("n-1"), 1);
+        assert!(history.evictions("n-1").all(|(_, pod)| pod == "default/late"));
         assert!(!s.get(Kind::Node, "n-1").await?.is_cordoned());
         Ok(())
     });

@@ -37,7 +37,8 @@ fn a_node_that_fails_verification_keeps_cordon_and_slot_until_it_is_ready_or_fix
         let (v2, v3) = (s.push("v2").await?, s.push("v3").await?);
         for (pool, node) in cases {
             s.machine(node)?.hold_status(true);
-            roll_out(s, pool, &v2, json!({"rollout": {"rebootTimeoutSeconds": 3}})).await?;
+            roll_out(s, pool, &v2, json!({"rollout": {"rebootTimeoutSeconds": 3}, "rollback": {"node": false}}))
+                .await?;
         }
         for (pool, node) in cases {
             s.wait_node(node, "Failed", "VerificationTimedOut").await?;

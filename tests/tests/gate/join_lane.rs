@@ -52,6 +52,7 @@ fn a_burst_of_stale_nodes_updates_while_a_drain_waits_for_their_capacity() {
     let agent_args = vec!["--bootc-poll-interval=5m".to_owned()];
     scenario(Options { karpenter: true, agent_args, ..Options::with_nodes(1) }, async |s| {
         let karpenter = s.karpenter()?;
+        s.ensure_company().await?;
         deploy_web(s, 2).await?;
         let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}});
         s.create(Kind::Budget, json!({"metadata": {"name": "web"}, "spec": budget})).await?;

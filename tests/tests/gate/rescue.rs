@@ -19,7 +19,8 @@ fn is_protected(object: &Object) -> bool {
 
 /// Updates the node to `image`, and checks that `rescuer` lifts its protection and leaves the rest.
 async fn break_and_rescue(s: &Scenario, image: &Image, rescuer: Actor) -> Result<()> {
-    s.create_pool(&image.reference(), json!({"rollout": {"rebootTimeoutSeconds": REBOOT_TIMEOUT}})).await?;
+    let spec = json!({"rollout": {"rebootTimeoutSeconds": REBOOT_TIMEOUT}, "rollback": {"node": false}});
+    s.create_pool(&image.reference(), spec).await?;
     s.wait(Kind::Pool, POOL, "the failure", |pool| pool["status"]["failures"][0]["name"] == NODE).await?;
     let node = s.wait(Kind::Node, NODE, "its rescue", |node| !is_protected(node)).await?;
     s.wait(Kind::Claim, &s.karpenter()?.claim_name(NODE)?, "its rescue", |claim| !is_protected(claim)).await?;

@@ -43,15 +43,15 @@ fn a_spec_reads_back_as_written_and_a_bad_one_is_refused_or_reported() {
             (json!({"nodeSelector": null}), "nodeSelector"),
             (json!({"pullSecretRef": {"namespace": null}}), "namespace"),
             (json!({"rollout": {"drainTimeoutSeconds": -1}}), "drainTimeoutSeconds"),
+            (json!({"rollout": {"maxUnavailable": -1}}), "maxUnavailable"),
+            (json!({"rollout": {"maxUnavailable": "101%"}}), "maxUnavailable"),
             (json!({"rollout": {"maxUnavailible": 1}}), "maxUnavailible"),
         ] {
             let error = s.edit_pool(refused).await.err().with_context(|| format!("a bad {field} was stored"))?;
             assert!(format!("{error:#}").contains(field), "{error:#}");
         }
-        for cap in [json!(-1), json!("101%"), json!("half")] {
-            s.edit_pool(json!({"rollout": {"maxUnavailable": cap}})).await?;
-            wait_says(s, POOL, "Degraded", "InvalidSpec", &format!("maxUnavailable: {cap}")).await?;
-        }
+        s.edit_pool(json!({"rollout": {"maxUnavailable": "half"}})).await?;
+        wait_says(s, POOL, "Degraded", "InvalidSpec", "maxUnavailable: \"half\"").await?;
         s.edit_pool(json!({"rollout": {"maxUnavailable": 1}})).await?;
         s.wait_condition(POOL, "Degraded", "Healthy").await.map(drop)
     });

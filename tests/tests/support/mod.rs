@@ -50,7 +50,6 @@ pub fn upstream(path: &str) -> Option<PathBuf> {
     use std::io::Write;
     let file = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(path);
     if !file.exists() {
-        
         writeln!(std::io::stderr(), "SKIPPED: this test needs ../shared/data/{path}").unwrap();
     }
     file.exists().then_some(file)
@@ -205,8 +204,17 @@ impl Scenario {
         self.wait(Kind::Pod, name, "Running", |pod| pod["status"]["phase"] == "Running").await
     }
 
+    /// A cluster's only node refuses a drain that a budget forbids, so this adds a Node that runs nothing and is in no pool.
+    pub async fn ensure_company(&self) -> Result<()> {
+        if self.list(Kind::Node).await?.len() == 1 {
+            self.create(Kind::Node, json!({"metadata": {"name": "bystander"}})).await?;
+        }
+        Ok(())
+    }
+
     /// Holds the node's drain with a pod whose budget allows no eviction, until [`Self::unblock_drain`].
     pub async fn block_drain(&self, node: &str) -> Result<()> {
+        self.ensure_company().await?;
         let name = format!("pinned-{node}");
         self.run_pod(&name, node, json!({})).await?;
         let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});

@@ -2,7 +2,8 @@
 //!
 //! A cordon or an eviction needs an accepted slot outside the join lane, the commit needs a fenced
 //! slot, and a reboot needs the commit. After the commit all three may be repeated without a Lease,
-//! and only a signal or the loss of the staged image excuses giving up.
+//! and only a signal or the loss of the staged image excuses giving up. The watchdog's rollback needs
+//! only the commit of the update that it takes back.
 //!
 //! Not checked: how lately the agent renewed a slot that it does hold, and that a committed update
 //! ends at all, since its host may be dead.
@@ -24,7 +25,8 @@ pub fn check(timeline: &Timeline) -> Findings {
                 (!allowed).then_some("an accepted slot outside the join lane")
             }
             Act::Commit => (!slots.iter().any(|slot| slot.fenced())).then_some("a fenced slot"),
-            Act::Reboot => (!committed(timeline, node, now)).then_some("a commit"),
+            Act::RollBack { maybe_watchdog: true } => None,
+            Act::Reboot | Act::RollBack { .. } => (!committed(timeline, node, now)).then_some("a commit"),
         };
         if let Some(what) = lacks {
             found.push((now, format!("{action} without {what}")));

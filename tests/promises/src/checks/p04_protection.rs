@@ -1,12 +1,13 @@
 //! P4: a node is protected while we disrupt it, and we leave alone one that shows a signal.
 //!
-//! Protection that somebody else removes during the update is not held against the agent.
+//! Protection that somebody else removes during the update is not held against the agent, and
+//! the host's watchdog can see neither protection nor signals.
 //!
 //! Not checked: how long the protection had settled, and the grace period of a rescue. Pods are
 //! not recorded, so the coordinator's rescue is faulted only if the agent was visibly at work.
 
 use super::Findings;
-use crate::actions::{self, Action};
+use crate::actions::{self, Act, Action};
 use crate::marks::{CLUSTER_AUTOSCALER, KARPENTER, Mark, PROTECTIONS};
 use crate::objects::{Machine, Pool};
 use crate::timeline::Timeline;
@@ -16,6 +17,9 @@ use crate::{Actor, HostEvent, TOLERANCE};
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     for action in actions::all(timeline) {
+        if action.act == (Act::RollBack { maybe_watchdog: true }) {
+            continue;
+        }
         if timeline.surely_signalled(action.node, action.when) {
             found.push((action.when, format!("{action} in spite of an autoscaler's signal")));
         }

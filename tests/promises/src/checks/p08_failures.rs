@@ -147,7 +147,7 @@ fn repeated_attempts(timeline: &Timeline, pool_uid: &str, resets: &[Moment]) -> 
     found
 }
 
-/// A further reboot under a commit whose boot has already happened.
+/// A further reboot, other than the one rollback, under a commit whose boot has already happened.
 fn repeated_reboots(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     let mut commits = BTreeMap::new();

@@ -6,8 +6,9 @@
 //! waiting with the budget free.
 //!
 //! Not checked: the order of the queue, and the waits of joining nodes, control-plane nodes, nodes
-//! that have had an offer before (their backoff is private) and pools with a schedule. A
-//! coordinator that elects no leader in this cluster is never faulted for slowness.
+//! that have had an offer before (their backoff is private) and pools with a schedule, a hold or
+//! a health query. A coordinator that elects no leader in this cluster is never faulted for
+//! slowness.
 
 use jiff::SignedDuration;
 
@@ -29,7 +30,10 @@ const SCHEDULES: [&str; 6] = ["after", "approval", "canary", "settle", "topology
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();
     for (now, slot) in timeline.grants() {
-        let deferred = |node: &Machine| !node.wants_slot() || node.skipped();
+        // The coordinator may see a window open before the agent does.
+        let is_shut = |pool: &Pool| pool.next_window.is_some_and(|opens| now.at < opens);
+        let open = !timeline.pools.get(&slot.pool_uid).is_some_and(|pool| pool.surely(now, is_shut));
+        let deferred = |node: &Machine| !(node.wants_slot() || (open && node.awaits_window())) || node.skipped();
         if timeline.nodes.get(&slot.holder).is_some_and(|track| track.surely(now, deferred))
             || timeline.surely_signalled(&slot.holder, now)
         {
@@ -72,7 +76,7 @@ fn outlasts_patience(timeline: &Timeline, holds: impl Fn(Moment) -> bool) -> Opt
 }
 
 fn is_scheduled(pool: &Pool) -> bool {
-    SCHEDULES.iter().any(|field| !pool.spec["rollout"][field].is_null())
+    SCHEDULES.iter().any(|field| !pool.spec["rollout"][field].is_null()) || !pool.spec["health"]["prometheus"].is_null()
 }
 
 fn could_start(timeline: &Timeline, name: &str, track: &Track<Machine>, now: Moment) -> bool {

@@ -34,6 +34,10 @@ fn merge(object: &mut Value, patch: &Value) {
     }
 }
 
+fn deployment(image: &str) -> Deployment {
+    Deployment { reference: image.to_owned(), digest: image.trim_start_matches("os@").to_owned() }
+}
+
 pub fn condition(kind: &str, status: &str) -> Value {
     json!({"status": {"conditions": [{"type": kind, "status": status}]}})
 }
@@ -174,10 +178,6 @@ impl Story {
     }
 
     pub fn disk(&mut self, node: &str, booted: &str, staged: Option<&str>, locked: bool) -> &mut Self {
-        let deployment = |image: &str| Deployment {
-            reference: image.to_owned(),
-            digest: image.trim_start_matches("os@").to_owned(),
-        };
         let what = HostEvent::Deployments {
             booted: Some(deployment(booted)),
             staged: staged.map(deployment),
@@ -235,6 +235,18 @@ impl Story {
         self.disk(node, OLD, Some(NEW), false)
             .host(node, HostEvent::RebootRequested { by_hand: false })
             .boot(node, into)
+    }
+
+    /// From the new image back to the old one.
+    pub fn roll_back(&mut self, node: &str) -> &mut Self {
+        let queued = HostEvent::Deployments {
+            booted: Some(deployment(NEW)),
+            staged: None,
+            staged_locked: false,
+            rollback_queued: true,
+            switching: false,
+        };
+        self.host(node, queued).host(node, HostEvent::RebootRequested { by_hand: false }).boot(node, OLD)
     }
 
     pub fn boot(&mut self, node: &str, into: &str) -> &mut Self {

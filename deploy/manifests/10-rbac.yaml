@@ -1,45 +1,16 @@
+# Generated from deploy/chart by `make generate`.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: bootc-agent, namespace: bootc-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: bootc-agent}
-rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, patch]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: bootc-agent}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bootc-agent}
-subjects: [{kind: ServiceAccount, name: bootc-agent, namespace: bootc-system}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: bootc-agent, namespace: bootc-system}
-rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [bootc-targets], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [bootc-pull-secrets], verbs: [get, list, watch]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: bootc-agent, namespace: bootc-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-agent}
-subjects: [{kind: ServiceAccount, name: bootc-agent, namespace: bootc-system}]
+metadata: {name: bootc-coordinator, namespace: "bootc-system"}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: bootc-coordinator, namespace: bootc-system}
+metadata: {name: bootc-agent, namespace: "bootc-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: bootc-coordinator}
 rules:
-  # RBAC cannot limit a create by name.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [create]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -54,24 +25,57 @@ rules:
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: bootc-agent}
+rules:
+  # The admission policies confine each `patch` to the agent's own node.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: bootc-coordinator}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bootc-coordinator}
-subjects: [{kind: ServiceAccount, name: bootc-coordinator, namespace: bootc-system}]
+subjects: [{kind: ServiceAccount, name: bootc-coordinator, namespace: "bootc-system"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bootc-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bootc-agent}
+subjects: [{kind: ServiceAccount, name: bootc-agent, namespace: "bootc-system"}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: bootc-coordinator, namespace: bootc-system}
+metadata: {name: bootc-coordinator, namespace: "bootc-system"}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [bootc-coordinator], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # RBAC cannot limit a create by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [bootc-targets], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch, create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [bootc-pull-secrets], verbs: [patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: bootc-agent, namespace: "bootc-system"}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [bootc-targets], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [bootc-pull-secrets], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: bootc-coordinator, namespace: bootc-system}
+metadata: {name: bootc-coordinator, namespace: "bootc-system"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-coordinator}
-subjects: [{kind: ServiceAccount, name: bootc-coordinator, namespace: bootc-system}]
+subjects: [{kind: ServiceAccount, name: bootc-coordinator, namespace: "bootc-system"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: bootc-agent, namespace: "bootc-system"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-agent}
+subjects: [{kind: ServiceAccount, name: bootc-agent, namespace: "bootc-system"}]

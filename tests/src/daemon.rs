@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http::StatusCode;
+use k8s_openapi::api::core::v1::Pod;
 use nix::sys::signal::Signal;
 use simhost::Host;
 
@@ -55,9 +56,20 @@ pub(crate) struct Launcher {
     pub(crate) endpoint: Endpoint,
     /// They follow the testbed's timers, and so override them.
     pub(crate) args: Vec<String>,
+    /// Every flag overrides its variable, so these cannot redirect a daemon to another host or cluster.
+    pub(crate) env: Vec<(String, String)>,
 }
 
 impl Launcher {
+    /// With the settings that `pod` gives its container as literal `BOOTC_` variables.
+    pub(crate) fn in_pod(&self, pod: &Pod) -> Self {
+        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+        let variables = containers.flat_map(|container| container.env.iter().flatten());
+        let settings = variables.filter(|variable| variable.name.starts_with("BOOTC_"));
+        let env = settings.filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?))).collect();
+        Self { env, ..self.clone() }
+    }
+
     pub(crate) fn agent(&self, files: &Files, token: &str, node: &str, host: &Host) -> Result<Daemon> {
         let mut command = self.command(AGENT_FLAGS);
         // Last, so that nothing can turn the agent on the real machine.
@@ -76,6 +88,7 @@ impl Launcher {
         let mut command = Command::new(&self.program);
         command
             .env_clear()
+            .envs(self.env.iter().cloned())
             .envs(std::env::var_os("RUST_LOG").map(|filter| ("RUST_LOG", filter)))
             .args(["--namespace", NAMESPACE])
             .args(timers)

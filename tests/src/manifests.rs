@@ -7,6 +7,7 @@ use kube::{Api, Client, ResourceExt};
 
 const NAMESPACE: &str = include_str!("../../deploy/manifests/00-namespace.yaml");
 const RBAC: &str = include_str!("../../deploy/manifests/10-rbac.yaml");
+const POLICIES: &str = include_str!("../../deploy/manifests/15-policies.yaml");
 const AGENT: &str = include_str!("../../deploy/manifests/20-agent.yaml");
 const COORDINATOR: &str = include_str!("../../deploy/manifests/30-coordinator.yaml");
 
@@ -18,10 +19,11 @@ pub async fn apply(client: &Client, yaml: &str) -> Result<()> {
     Ok(())
 }
 
-/// Installs the product's namespace and RBAC, and the workloads asked for.
+/// Installs the product's namespace, RBAC and admission policies, and the workloads asked for.
 pub(crate) async fn install(client: &Client, agents: bool, coordinator: bool) -> Result<()> {
     apply(client, NAMESPACE).await?;
     apply(client, RBAC).await?;
+    apply(client, POLICIES).await?;
     if agents {
         apply(client, AGENT).await?;
     }

@@ -41,6 +41,8 @@ pub struct Options {
     pub images: Vec<ImageSpec>,
     /// Nodes are dealt in turn to `zone-1` … `zone-<zones>`.
     pub zones: usize,
+    /// Whether any of the product's manifests are applied; see [`Options::without_product`].
+    pub manifests: bool,
     /// Whether the agent's DaemonSet is applied.
     pub agents: bool,
     /// For every agent, after the testbed's timers, which they override.
@@ -76,6 +78,7 @@ impl Options {
             nodes: NodeSpec::workers(count),
             images: vec![ImageSpec::new(FIRST_IMAGE)],
             zones: 1,
+            manifests: true,
             agents: true,
             agent_args: Vec::new(),
             proxy_agents: false,
@@ -86,6 +89,11 @@ impl Options {
             karpenter: false,
             karpenter_crds: None,
         }
+    }
+
+    /// Leaves the install to the test. The daemons then run in their pods only.
+    pub fn without_product(self) -> Self {
+        Self { manifests: false, agents: false, coordinator: false, ..self }
     }
 }
 
@@ -153,8 +161,12 @@ impl Testbed {
 
         let client = control_plane.client()?;
         let in_cluster = options.coordinator && options.coordinator_in_cluster;
-        manifests::install(&client, options.agents, in_cluster).await?;
-        let token = service_account_token(&client, COORDINATOR, None).await?;
+        let token = if options.manifests {
+            manifests::install(&client, options.agents, in_cluster).await?;
+            service_account_token(&client, COORDINATOR, None).await?
+        } else {
+            String::new()
+        };
 
         let endpoint = control_plane.endpoint()?;
         let (inside, audit_log) = (control_plane.client_on(runtime)?, control_plane.audit_log());
@@ -165,6 +177,7 @@ impl Testbed {
             program: coordinator_program,
             endpoint: proxy.as_ref().map_or(&endpoint, ApiProxy::endpoint).clone(),
             args: options.coordinator_args.clone(),
+            env: Vec::new(),
         };
         let kubelets_client = {
             let _inside = runtime.enter();
@@ -177,7 +190,7 @@ impl Testbed {
             host_program,
             repository: registry.repository(),
             zones: options.zones,
-            agent: Launcher { program: agent_program, endpoint, args: options.agent_args.clone() },
+            agent: Launcher { program: agent_program, endpoint, args: options.agent_args.clone(), env: Vec::new() },
             proxy_agents: options.proxy_agents,
             coordinator: coordinator.clone(),
         });

@@ -12,6 +12,8 @@ use crate::names::sha256;
 use crate::process::Process;
 
 const PINS: [&str; 4] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16", "crane=0.21.6"];
+const HELM: &str = "kubernetes-helm=4.2.0";
+const PROMETHEUS: &str = "prometheus=2.34.0";
 const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const POLL: Duration = Duration::from_millis(200);
 
@@ -25,15 +27,29 @@ impl Tools {
     /// Installs them if they are missing. Of several callers one installs and
     /// the others wait; an install that was interrupted starts afresh.
     pub async fn install() -> Result<Self> {
+        Self::with(&PINS).await
+    }
+
+    /// The path of the pinned `helm`, which is installed when it is first asked for.
+    pub async fn helm() -> Result<PathBuf> {
+        Ok(Self::with(&[HELM]).await?.path("helm"))
+    }
+
+    /// Likewise `prometheus`, which has `promtool` beside it.
+    pub async fn prometheus() -> Result<PathBuf> {
+        Ok(Self::with(&[PROMETHEUS]).await?.path("prometheus"))
+    }
+
+    async fn with(pins: &[&str]) -> Result<Self> {
         let cache = cache_dir()?;
-        let prefix = cache.join(format!("tools-{}", &sha256(PINS.join(" "))[..12]));
+        let prefix = cache.join(format!("tools-{}", &sha256(pins.join(" "))[..12]));
         let complete = prefix.join("complete");
         if !complete.exists() {
             fs::create_dir_all(&cache).with_context(|| format!("creating {}", cache.display()))?;
             let _lock = lock_file(&prefix.with_extension("lock")).await?;
             if !complete.exists() {
-                create_environment(&prefix).await?;
-                fs::write(complete, PINS.join("\n"))?;
+                create_environment(&prefix, pins).await?;
+                fs::write(complete, pins.join("\n"))?;
             }
         }
         Ok(Self { prefix })
@@ -75,7 +91,7 @@ async fn lock_file(path: &Path) -> Result<File> {
 }
 
 /// Installs in place, because a conda environment cannot be moved.
-async fn create_environment(prefix: &Path) -> Result<()> {
+async fn create_environment(prefix: &Path, pins: &[&str]) -> Result<()> {
     let client = conda_client().context(
         "the testbed installs etcd and Kubernetes from conda-forge: \
          put micromamba, mamba or conda on PATH",
@@ -83,13 +99,13 @@ async fn create_environment(prefix: &Path) -> Result<()> {
     if prefix.exists() {
         fs::remove_dir_all(prefix).with_context(|| format!("removing {}", prefix.display()))?;
     }
-    eprintln!("Installing {} into {}", PINS.join(", "), prefix.display());
+    eprintln!("Installing {} into {}", pins.join(", "), prefix.display());
     let mut command = Command::new(client);
     command
         .args(["create", "--yes", "--quiet", "--override-channels"])
         .args(["--channel", "conda-forge", "--prefix"])
         .arg(prefix)
-        .args(PINS);
+        .args(pins);
     let install = Process::spawn(command, &prefix.with_extension("log"))?;
     loop {
         match install.exit_status() {

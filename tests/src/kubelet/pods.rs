@@ -132,8 +132,8 @@ impl Pods {
         let token = service_account_token(&config.client, program.name(), Some(pod)).await?;
         let files = kubelet.files(program);
         let daemon = match program {
-            Program::Agent => config.agent.agent(&files, &token, &config.name, &config.host)?,
-            Program::Coordinator => config.coordinator.coordinator(&files, &token)?,
+            Program::Agent => config.agent.in_pod(pod).agent(&files, &token, &config.name, &config.host)?,
+            Program::Coordinator => config.coordinator.in_pod(pod).coordinator(&files, &token)?,
         };
         lock(&kubelet.daemons).insert(program, daemon.clone());
         let container = Container { daemon, started: Instant::now(), asked_to_stop: None };

@@ -54,6 +54,11 @@ impl Host {
         if let Some(text) = &options.auth_json {
             store.write_host_file("etc/ostree/auth.json", text)?;
         }
+        if options.transient_etc {
+            store.write_host_file("usr/lib/ostree/prepare-root.conf", "[etc]\ntransient = true\n")?;
+        }
+        // The one real program in `bin`, for scripts.
+        std::os::unix::fs::symlink("/bin/sleep", store.bin_dir().join("sleep"))?;
         policy::install(&store, &reference, options.enforce_sigpolicy)?;
         etc::save(&store, Saved::Installed)?;
         journal::clear(&store)?;

@@ -3,7 +3,7 @@
 //! A [`Host`] is a directory. Its `bin` holds symbolic links to one executable whose `main` calls
 //! [`dispatch`], and its `root` holds the files that a real host has under `/`. The programs
 //! behave as bootc 1.16 with the ostree backend does, quirks included. They run nothing outside
-//! `bin`, and reach no registry but one on the loopback interface.
+//! `bin` but the shell for a timer's script, and reach no registry but one on the loopback interface.
 
 mod etc;
 mod events;
@@ -18,6 +18,7 @@ mod settings;
 mod state;
 mod status;
 mod store;
+mod unit_file;
 mod units;
 
 pub use events::{Deployment, HostEvent, HostEventKind};

@@ -10,6 +10,7 @@ use crate::events::HostEventKind;
 use crate::journal;
 use crate::state::{Entry, ImageFault, Phase, State};
 use crate::store::{Store, unless_absent};
+use crate::unit_file;
 use crate::units::{self, Unit};
 
 const NEXT_ROOT: &str = "run/nextroot";
@@ -39,7 +40,7 @@ pub fn of(state: &State) -> Power {
         Phase::Up => Power::Up(Boot {
             boot_id: state.boot_id.clone(),
             soft_reboots: state.soft_reboots,
-            kubelet_runs: state.booted.image.fault != Some(ImageFault::NotReady),
+            kubelet_runs: state.kubelet_runs(),
         }),
         Phase::ShuttingDown { .. } => Power::ShuttingDown,
         Phase::Off { .. } => Power::Off,
@@ -181,6 +182,8 @@ fn enter_next_deployment(store: &Store, state: &mut State, soft: bool) -> Result
 }
 
 fn start_userspace(store: &Store, state: &mut State, soft: bool) -> Result<()> {
+    // A unit that cannot be simulated keeps the host off, which no test can overlook.
+    let timers = unit_file::enabled_timers(store)?;
     if soft {
         state.soft_reboots += 1;
     } else {
@@ -199,6 +202,7 @@ fn start_userspace(store: &Store, state: &mut State, soft: bool) -> Result<()> {
         journal::write(store, state.boots, BOOT_COMPLETE_UNIT, Some(&unit.invocation), &complaint)?;
         state.units.insert(BOOT_COMPLETE_UNIT.to_owned(), unit);
     }
+    timers.iter().try_for_each(|timer| units::activate(store, state, timer))?;
     store.log(HostEventKind::Booted { boot_id: state.boot_id.clone(), soft })
 }
 

@@ -132,6 +132,10 @@ impl State {
         entry.image.kernel == self.booted.image.kernel
     }
 
+    pub fn kubelet_runs(&self) -> bool {
+        self.booted.image.fault != Some(ImageFault::NotReady)
+    }
+
     pub fn is_off(&self) -> bool {
         matches!(self.phase, Phase::Off { .. })
     }

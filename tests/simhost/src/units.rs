@@ -1,8 +1,9 @@
-//! Transient oneshot services: their states, and the detached supervisor that runs each one.
+//! Services and timers: their states, and the detached supervisor that runs each one.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use crate::process::Process;
 use crate::programs;
 use crate::state::{Phase, State};
 use crate::store::{Session, Store};
+use crate::unit_file::{self, UnitFile};
 
 /// The `argv[0]` of a supervisor.
 pub const SUPERVISOR: &str = "simhost-unit";
@@ -23,12 +25,28 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Service {
+    pub kind: Kind,
     /// `ExecStart=`, then every `ExecStartPost=`.
     pub start: Vec<Exec>,
     pub stop_post: Vec<Exec>,
     pub remain_after_exit: bool,
     pub start_timeout: Option<Duration>,
     pub by_hand: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Kind {
+    /// A transient unit, which counts as starting while its commands run.
+    #[default]
+    Oneshot,
+    /// A shell script, which counts as active while it runs in `directory`.
+    Simple {
+        directory: PathBuf,
+    },
+    Timer {
+        delay: Duration,
+        starts: Box<UnitFile>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,6 +118,19 @@ impl Unit {
             .is_some_and(|exec| exec.program == "bootc" && exec.args.first().is_some_and(|verb| verb == "switch"))
     }
 
+    /// systemd's `ActiveState` and `SubState`.
+    pub fn states(&self) -> (&'static str, &'static str) {
+        match (self.activity, &self.service.kind) {
+            (Activity::Starting { .. }, Kind::Oneshot) => ("activating", "start"),
+            (Activity::Starting { .. }, Kind::Simple { .. }) => ("active", "running"),
+            (Activity::Starting { .. }, Kind::Timer { .. }) => ("active", "waiting"),
+            (Activity::Exited, Kind::Timer { .. }) => ("active", "elapsed"),
+            (Activity::Exited, _) => ("active", "exited"),
+            (Activity::Stopping { .. }, _) => ("deactivating", "stop-post"),
+            (Activity::Failed, _) => ("failed", "failed"),
+        }
+    }
+
     pub fn supervisor(&self) -> Option<Process> {
         match self.activity {
             Activity::Starting { supervisor } | Activity::Stopping { supervisor } => Some(supervisor),
@@ -128,6 +159,18 @@ pub fn start(session: &Session, name: &str, service: Service) -> Result<Child> {
     })
 }
 
+/// Starts a unit from its file, unless its condition fails. Call it within an update.
+pub fn activate(store: &Store, state: &mut State, file: &UnitFile) -> Result<()> {
+    if state.phase == Phase::Up && file.condition_holds() {
+        let (mut child, supervisor) = spawn_supervisor(store, &file.name, &file.service)?;
+        let unit = Unit::new(file.service.clone(), Activity::Starting { supervisor }, Outcome::Success);
+        state.units.insert(file.name.clone(), unit);
+        // Whoever boots a host lives long, and would collect zombies.
+        std::thread::spawn(move || child.wait());
+    }
+    Ok(())
+}
+
 /// Kills a unit's processes and starts its `ExecStopPost=` commands, unless it is at rest.
 ///
 /// Those get a supervisor of their own, so a stop goes through even if whoever asked for it dies.
@@ -135,8 +178,8 @@ pub fn stop(store: &Store, name: &str, unit: &mut Unit) -> Result<Option<Child>>
     match unit.activity {
         Activity::Failed => return Ok(None),
         // For a oneshot, unlike a daemon, systemd counts death by its own SIGTERM as a failure.
-        Activity::Starting { .. } => unit.outcome = Outcome::Signal,
-        Activity::Exited | Activity::Stopping { .. } => {}
+        Activity::Starting { .. } if matches!(unit.service.kind, Kind::Oneshot) => unit.outcome = Outcome::Signal,
+        Activity::Starting { .. } | Activity::Exited | Activity::Stopping { .. } => {}
     }
     unit.kill()?;
     let (child, supervisor) = spawn_supervisor(store, name, &unit.service)?;
@@ -165,10 +208,14 @@ pub fn supervise(store: Store, by_hand: bool, name: &str) -> Result<()> {
     // The lock is free only once our parent has recorded us, or has died without doing so.
     let (unit, boot) = store.update(|state| Ok((own_unit(state, name, me)?.clone(), state.boots)))?;
     let session = Session::begin(store, by_hand)?;
-    let run = Run { session: &session, name, invocation: &unit.invocation, boot };
+    let run = Run { session: &session, name, unit: &unit, boot };
 
     let mut outcome = unit.outcome;
     if matches!(unit.activity, Activity::Starting { .. }) {
+        if let Kind::Timer { delay, starts } = &unit.service.kind {
+            std::thread::sleep(*delay);
+            session.update(|state| activate(&session.store, state, starts))?;
+        }
         outcome = run.all(&unit.service.start, unit.service.start_timeout);
         let remains = outcome == Outcome::Success && unit.service.remain_after_exit;
         session.update(|state| {
@@ -209,7 +256,7 @@ fn own_unit<'a>(state: &'a mut State, name: &str, me: Process) -> Result<&'a mut
 struct Run<'a> {
     session: &'a Session,
     name: &'a str,
-    invocation: &'a str,
+    unit: &'a Unit,
     boot: u32,
 }
 
@@ -233,12 +280,7 @@ impl Run<'_> {
     fn one(&self, exec: &Exec, timeout: Duration) -> Result<Outcome> {
         let store = &self.session.store;
         let (output, writer) = std::io::pipe()?;
-        let mut child = store
-            .command(&programs::resolve(store, &exec.program)?, self.session.by_hand)
-            .args(&exec.args)
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .spawn()?;
+        let mut child = self.command(exec)?.args(&exec.args).stdout(writer.try_clone()?).stderr(writer).spawn()?;
         let (closed, on_close) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
@@ -261,8 +303,19 @@ impl Run<'_> {
         })
     }
 
+    fn command(&self, exec: &Exec) -> Result<Command> {
+        let Session { store, by_hand, .. } = self.session;
+        let Kind::Simple { directory } = &self.unit.service.kind else {
+            return Ok(store.command(&programs::resolve(store, &exec.program)?, *by_hand));
+        };
+        exec.args.iter().try_for_each(|script| unit_file::check_script(&directory.join(script)))?;
+        let mut shell = store.command(unit_file::SHELL.as_ref(), *by_hand);
+        shell.current_dir(directory);
+        Ok(shell)
+    }
+
     fn print(&self, message: &str) {
         // A supervisor has nowhere but the journal to say that the journal failed.
-        let _ = journal::write(&self.session.store, self.boot, self.name, Some(self.invocation), message);
+        let _ = journal::write(&self.session.store, self.boot, self.name, Some(&self.unit.invocation), message);
     }
 }

@@ -8,9 +8,11 @@ use crate::power;
 use crate::process::Process;
 use crate::state::Phase;
 use crate::store::Session;
+use crate::unit_file;
 use crate::units::{self, Activity, Outcome, Unit};
 
 const UPDATE_TIMER: &str = "bootc-fetch-apply-updates.timer";
+const KUBELET: &str = "kubelet.service";
 
 type Properties = Vec<(&'static str, String)>;
 
@@ -56,15 +58,14 @@ fn manager_properties(session: &Session, unix_time: bool) -> Result<Properties> 
 fn unit_properties(session: &Session, name: &str) -> Result<Properties> {
     let state = session.state()?;
     let unit = state.units.get(name);
-    let (load, active, sub) = match unit.map(|unit| unit.activity) {
-        Some(Activity::Starting { .. }) => ("loaded", "activating", "start"),
-        Some(Activity::Exited) => ("loaded", "active", "exited"),
-        Some(Activity::Stopping { .. }) => ("loaded", "deactivating", "stop-post"),
-        Some(Activity::Failed) => ("loaded", "failed", "failed"),
-        None if name != UPDATE_TIMER => ("not-found", "inactive", "dead"),
-        None if session.store.faults()?.update_timer_active => ("loaded", "active", "waiting"),
-        None => ("loaded", "inactive", "dead"),
+    let (active, sub) = match unit {
+        Some(unit) => unit.states(),
+        None if name == UPDATE_TIMER && session.store.faults()?.update_timer_active => ("active", "waiting"),
+        None if name == KUBELET && state.kubelet_runs() => ("active", "running"),
+        None => ("inactive", "dead"),
     };
+    let has_file = [UPDATE_TIMER, KUBELET].contains(&name) || unit_file::find(&session.store, name).is_some();
+    let load = if unit.is_some() || has_file { "loaded" } else { "not-found" };
     let properties = [
         ("Result", unit.map_or(Outcome::Success, |unit| unit.outcome).name()),
         ("LoadState", load),
@@ -79,12 +80,10 @@ fn stop(session: &Session, name: &str) -> Result<()> {
     if name == UPDATE_TIMER {
         return session.store.set_faults(|faults| faults.update_timer_active = false);
     }
-    let supervisor = session.update(|state| {
-        let unit = state
-            .units
-            .get_mut(name)
-            .ok_or_else(|| Exit { code: 5, message: format!("Failed to stop {name}: Unit {name} not loaded.") })?;
-        units::stop(&session.store, name, unit)
+    let supervisor = session.update(|state| match state.units.get_mut(name) {
+        Some(unit) => units::stop(&session.store, name, unit),
+        None if unit_file::find(&session.store, name).is_some() => Ok(None),
+        None => Err(Exit { code: 5, message: format!("Failed to stop {name}: Unit {name} not loaded.") }.into()),
     })?;
     if let Some(mut supervisor) = supervisor {
         supervisor.wait()?;

@@ -121,7 +121,9 @@ impl Fixture {
     }
 
     pub fn write(&self, path: &str, content: &str) {
-        std::fs::write(self.host.root().join(path), content).unwrap();
+        let path = self.host.root().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
     }
 
     pub fn has(&self, path: &str) -> bool {

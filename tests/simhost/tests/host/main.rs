@@ -6,4 +6,6 @@ mod rebooting;
 mod registry;
 mod staging;
 mod status;
+mod timers;
 mod units;
+mod watchdog;

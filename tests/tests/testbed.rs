@@ -153,7 +153,7 @@ async fn the_registry_authenticates_fails_and_counts() -> Result<()> {
 async fn the_api_proxy_keeps_the_identity_and_fails_on_demand() -> Result<()> {
     let testbed = one_node(NodeSpec::new("node-1")).await?;
     let proxy = testbed.new_api_proxy()?;
-    let token = service_account_token(&testbed.client(), "bootc-agent", None).await?;
+    let token = service_account_token(&testbed.client(), "bootc-coordinator", None).await?;
     let client = proxy.endpoint().client(Some(&token))?;
     let (nodes, pods) = (Api::<Node>::all(client.clone()), Api::<Pod>::all(client));
     let delete = nodes.delete("node-1", &DeleteParams::default()).await;

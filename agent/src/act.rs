@@ -4,6 +4,7 @@ use bootc_shared::{
     api::{self, ApiError, Objects},
     claim::Claim,
     daemon::jitter,
+    pod::Pod,
     report::Reason,
     time::{after, doubled},
 };
@@ -18,7 +19,6 @@ use tracing::{info, warn};
 use crate::{
     decide::{Action, Evictions, Setback, Snapshot},
     host::HostAction,
-    pod::Pod,
     run::Agent,
 };
 
@@ -41,7 +41,7 @@ impl Agent {
                     seen.node.record().and_then(|record| record.update.as_ref()).map_or(0, |update| update.evicted);
                 self.evict(&pods, before).await;
             }
-            Action::ReadFinalizeLog => self.memory.finalize_log = Some(self.host.finalize_log().await),
+            Action::ReadFinalizeLog { soft } => self.memory.finalize_log = Some(self.host.finalize_log(soft).await),
         }
         Ok(())
     }

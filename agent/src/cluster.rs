@@ -10,9 +10,11 @@ use std::{
 
 use bootc_shared::{
     api::{ApiError, Objects, Secret, View},
+    budget::Budget,
     claim::{Claim, Ownership},
     names,
     node::Node,
+    pod::Pod,
     slot::Slot,
     stored::Stored,
     targets::{Membership, TargetsConfigMap},
@@ -25,10 +27,8 @@ use tokio::{
 };
 
 use crate::{
-    budget::Budget,
     decide::Snapshot,
     host::{AuthText, HostView, Progress},
-    pod::Pod,
     rivals::{self, Rivals},
 };
 

@@ -3,13 +3,13 @@
 //! `run` is the loop, `decide` the rules, and `host` the only code that runs commands.
 
 mod act;
-mod budget;
+
 mod cluster;
 mod decide;
 mod flags;
 mod host;
 mod inspect;
-mod pod;
+
 mod rivals;
 mod run;
 
@@ -24,12 +24,17 @@ fn main() -> ExitCode {
     let flags = Flags::parse();
     match flags.command {
         Some(Command::Inspect) => inspect::run(&flags.host),
-        None => daemon::run(&flags.common, &flags.health_probe_bind_address, async |readiness, stop| {
-            // Every step is safe to cut short, and a pull goes on in its own unit.
-            tokio::select! {
-                outcome = run::run(&flags, readiness) => outcome,
-                () = stop => Ok(()),
-            }
-        }),
+        None => daemon::run(
+            &flags.common,
+            &flags.health_probe_bind_address,
+            daemon::Routes::new(),
+            async |readiness, stop| {
+                // Every step is safe to cut short, and a pull goes on in its own unit.
+                tokio::select! {
+                    outcome = run::run(&flags, readiness) => outcome,
+                    () = stop => Ok(()),
+                }
+            },
+        ),
     }
 }

@@ -5,12 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use bootc_shared::api::Objects;
+use bootc_shared::{api::Objects, pod::Pod};
 use futures::StreamExt;
 use kube::runtime::watcher::Event;
 use tokio::sync::{Notify, watch};
-
-use crate::pod::Pod;
 
 pub type Rivals = BTreeSet<&'static str>;
 

@@ -87,6 +87,7 @@ impl Agent {
             self.cluster.changed.notified().await;
             return Ok(());
         };
+        seen.host.reboot_flag = self.host.has_reboot_flag();
         seen.active_units = self.host.active_units(units_to_check(&seen)).await;
         self.memory.forget_finished_update(&seen.node);
         let plan = self.plan(&seen);

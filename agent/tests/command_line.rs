@@ -52,7 +52,7 @@ fn inspect_describes_the_host_through_a_clean_environment() {
 }
 
 #[test]
-#[expect(clippy::explicit_write, reason = "the test runner would swallow `eprintln!`")]
+
 fn inspect_reads_every_sample_of_bootc() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/bootc/status");
     let Ok(samples) = fs::read_dir(samples) else {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, list_if_served},
-    say,
+    output::say,
 };
 
 /// How often an object is read again because someone else wrote to it first.

@@ -1,49 +1,106 @@
-//! `kubectl bootc`: works from the API alone.
+//! `kubectl bootc`: works from the API alone, and explains with the coordinator's own planner.
 
+mod advice;
+mod annotate;
 mod cleanup;
 mod cluster;
+mod doctor;
+mod output;
+mod plan;
+mod release;
+mod status;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod wait;
+mod why;
 
 use std::process::ExitCode;
 
 use bootc_shared::{daemon, text::one_line};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use crate::cluster::ClusterFlags;
+use crate::{annotate::Verb, cluster::ClusterFlags, output::Format};
 
-/// Inspects and operates bootc-rollout.
+const EXIT_CODES: &str = "Exit codes:
+  0  done
+  1  an error
+  2  a mistake on the command line
+  3  the rollout is halted or its spec invalid (wait, plan), or a check failed (doctor)
+  4  the time ran out (wait)
+
+Examples:
+  kubectl bootc status --watch
+  kubectl bootc why node-7
+  kubectl bootc wait workers --timeout 2h";
+
+/// Shows what bootc-rollout is doing and why, and steers it.
 #[derive(Parser)]
-#[command(name = "kubectl-bootc", bin_name = "kubectl bootc", version)]
+#[command(name = "kubectl-bootc", bin_name = "kubectl bootc", version, after_help = EXIT_CODES)]
 struct Flags {
     #[command(subcommand)]
     command: Command,
+    /// The format of status, why, plan and doctor
+    #[arg(short, long, global = true, value_enum)]
+    output: Option<Format>,
     #[command(flatten)]
     cluster: ClusterFlags,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Status(status::Flags),
+    Why(why::Flags),
+    Plan(plan::Flags),
+    Wait(wait::Flags),
+    #[command(flatten)]
+    Annotate(Verb),
+    Release(release::Flags),
+    /// Checks the installation
+    #[command(after_help = "Examples:\n  kubectl bootc doctor")]
+    Doctor,
     Cleanup(cleanup::Flags),
+    /// Prints a shell's completion script for kubectl-bootc
+    #[command(after_help = "Examples:\n  source <(kubectl bootc completion bash)")]
+    Completion {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How a command that worked ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    Done = 0,
+    Trouble = 3,
+    TimedOut = 4,
 }
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
-    let outcome = daemon::block_on(async {
-        let cluster = flags.cluster.connect().await?;
-        match &flags.command {
-            Command::Cleanup(flags) => cleanup::run(&cluster, flags).await,
-        }
-    });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+    match daemon::block_on(run(Flags::parse())) {
+        Ok(exit) => ExitCode::from(exit as u8),
         Err(error) => {
-            eprintln!("error: {}", one_line(&format!("{error:#}"), 2000));
+            eprintln!("error: {}", one_line(&cluster::explain(&error), 2000));
             ExitCode::FAILURE
         }
     }
 }
 
-/// Prints a line of text from the cluster. A reader that has gone away is no reason to stop halfway.
-fn say(line: impl AsRef<str>) {
-    use std::io::Write;
-    writeln!(std::io::stdout(), "{}", one_line(line.as_ref(), 2000)).ok();
+async fn run(Flags { command, output, cluster }: Flags) -> anyhow::Result<Exit> {
+    let connect = async || cluster.connect().await;
+    match command {
+        Command::Status(flags) => status::run(&connect().await?, &flags, output).await?,
+        Command::Why(flags) => why::run(&connect().await?, &flags, output).await?,
+        Command::Plan(flags) => return plan::run(&connect().await?, &flags, output).await,
+        Command::Wait(flags) => return wait::run(&connect().await?, &flags).await,
+        Command::Annotate(verb) => annotate::run(&connect().await?, &verb).await?,
+        Command::Release(flags) => release::run(&connect().await?, &flags).await?,
+        Command::Doctor => return doctor::run(&connect().await?, output).await,
+        Command::Cleanup(flags) => cleanup::run(&connect().await?, &flags).await?,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Flags::command(), "kubectl-bootc", &mut script);
+            output::print(&String::from_utf8_lossy(&script));
+        }
+    }
+    Ok(Exit::Done)
 }

@@ -44,11 +44,13 @@ impl<T: View> Cache<T> {
 
     /// Takes in an object, unless we have a later version: the watch lags behind our own writes.
     pub fn put(&mut self, object: T) {
-        let outdated =
-            self.get(&object.id().uid).and_then(revision).zip(revision(&object)).is_some_and(|(ours, new)| new < ours);
-        if !outdated {
+        if self.is_newer(&object) {
             self.objects.insert(object.id().uid.clone(), Box::new(object));
         }
+    }
+
+    pub fn is_newer(&self, object: &T) -> bool {
+        self.get(&object.id().uid).and_then(revision).zip(revision(object)).is_none_or(|(ours, new)| new >= ours)
     }
 
     pub fn remove(&mut self, uid: &str) {

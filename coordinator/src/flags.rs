@@ -13,7 +13,7 @@ use crate::registry::Mirror;
 pub struct Flags {
     #[command(flatten)]
     pub common: CommonFlags,
-    /// Where /healthz and /readyz are served; `:PORT` for every address, 0 for nowhere
+    /// Where /healthz, /readyz and /metrics are served; `:PORT` for every address, 0 for nowhere
     #[arg(long, env = "BOOTC_HEALTH_PROBE_BIND_ADDRESS", default_value = "127.0.0.1:8081", value_name = "ADDRESS")]
     pub health_probe_bind_address: String,
     /// Namespaces, besides our own, whose Secrets a pool may name

@@ -14,6 +14,8 @@ mod prometheus;
 mod registry;
 mod run;
 mod session;
+mod survey;
+mod telemetry;
 mod world;
 mod write;
 
@@ -23,12 +25,18 @@ use bootc_shared::daemon;
 use clap::Parser;
 
 #[doc(hidden)]
-pub use crate::{leader::LeaderLease, pool::Pool, world::Apis};
+pub use crate::{
+    leader::LeaderLease,
+    plan::{PoolView, Verdict, Wait},
+    pool::Pool,
+    world::{Apis, News, World},
+};
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let flags = flags::Flags::parse();
-    daemon::run(&flags.common, &flags.health_probe_bind_address, async |readiness, stop| {
-        session::run(&flags, &readiness, stop).await
+    let metrics = telemetry::Metrics::default();
+    daemon::run(&flags.common, &flags.health_probe_bind_address, metrics.routes(), async |readiness, stop| {
+        session::run(&flags, &readiness, &metrics, stop).await
     })
 }

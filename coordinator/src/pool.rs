@@ -28,6 +28,7 @@ pub struct Pool {
     pub finalizers: Vec<String>,
     /// By its spec or by its annotation.
     pub paused: bool,
+    pub paused_by_annotation: bool,
     pub retry: Option<String>,
     pub approved: Option<Digest>,
     pub rejected: Option<Digest>,
@@ -275,6 +276,7 @@ impl From<RawPool> for Pool {
             generation: metadata.generation,
             deleting: metadata.deletion_timestamp.is_some(),
             paused: spec["rollout"]["paused"] == true || is_on(metadata.annotations.get(names::PAUSED)),
+            paused_by_annotation: is_on(metadata.annotations.get(names::PAUSED)),
             retry: retry_value(&metadata),
             approved: digest(names::APPROVED),
             rejected: digest(names::REJECTED),

@@ -16,8 +16,9 @@ use crate::{
     flags::Flags,
     leader::Term,
     lookups::Lookups,
-    plan::{Memory, Plan, Step, plan},
+    plan::{Memory, Plan, PoolView, Step, plan},
     prometheus::Query,
+    telemetry::{Events, Metrics, Transition},
     world::{Apis, WATCHED, World},
 };
 
@@ -26,6 +27,9 @@ const PART: &str = "writes";
 const MOST_NEWS_AT_ONCE: usize = 10_000;
 /// The watch shows who wrote first, usually well within this.
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
+
+/// Setting the gauges costs a pass over every node.
+const REFRESH: Duration = Duration::from_secs(1);
 
 pub struct Leader<'a> {
     pub apis: Apis,
@@ -37,6 +41,10 @@ pub struct Leader<'a> {
     /// By the key of a chain of steps that failed, so that one pool's trouble delays no other.
     setbacks: BTreeMap<String, Setback>,
     began: (Timestamp, Instant),
+    metrics: &'a Metrics,
+    events: Events,
+    /// When the gauges were last set.
+    refreshed: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -45,9 +53,13 @@ struct Setback {
     until: Option<Instant>,
 }
 
-pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readiness) {
-    let _parts = (readiness.scoped(&WATCHED), readiness.scoped(&[PART]));
-    let mut leader = Leader {
+pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readiness, metrics: &Metrics) {
+    let _parts = (readiness.scoped(&WATCHED), readiness.scoped(&[PART]), metrics.lead());
+    let (events, sending) = Events::start(client, term);
+    let leader = Leader {
+        metrics,
+        events,
+        refreshed: None,
         apis: Apis::new(client, &flags.common.namespace),
         world: World::default(),
         memory: Memory::default(),
@@ -57,8 +69,12 @@ pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readi
         setbacks: BTreeMap::new(),
         began: (Timestamp::now(), Instant::now()),
     };
-    let mut lookups = Lookups::new(client, flags);
-    let mut news = futures::stream::select_all(leader.apis.watches(readiness));
+    tokio::join!(follow(leader), sending);
+}
+
+async fn follow(mut leader: Leader<'_>) {
+    let mut lookups = Lookups::new(&leader.apis.client, leader.flags);
+    let mut news = futures::stream::select_all(leader.apis.watches(leader.readiness));
     let mut wake = None;
     loop {
         tokio::select! {
@@ -97,7 +113,7 @@ impl Leader<'_> {
     async fn turn(&mut self) -> (Option<Instant>, BTreeMap<String, Query>) {
         self.world.forget_departed();
         let now = self.now();
-        let Plan { first, chains, asks, memory, wake, blocked } =
+        let Plan { first, chains, asks, views, memory, wake, blocked } =
             plan(&self.world, &self.memory, &self.flags.timers, now);
         self.memory = memory;
         if let Some(problem) = blocked {
@@ -107,6 +123,7 @@ impl Leader<'_> {
         let mut wake = wake.map(|wake| Instant::now() + between(now, wake).min(Duration::from_secs(3600)));
         let mut note = |again: Option<Instant>| wake = wake.into_iter().chain(again).min();
 
+        note(self.tell(&views));
         self.setbacks.retain(|key, _| key.is_empty() || chains.iter().any(|(chain, _)| chain == key));
         match self.run_chain(String::new(), first).await {
             Err(retry) => note(Some(retry)),
@@ -121,6 +138,23 @@ impl Leader<'_> {
             self.readiness.recover(PART);
         }
         (wake, asks)
+    }
+
+    /// Passes on what has happened. Returns when to come back, if it is too early to set the gauges.
+    fn tell(&mut self, views: &[PoolView]) -> Option<Instant> {
+        let too_early = self.refreshed.map(|at| at + REFRESH).filter(|next| *next > Instant::now());
+        if too_early.is_none() {
+            self.metrics.refresh(&self.world, views);
+            self.refreshed = Some(Instant::now());
+        }
+        self.metrics.follow_pools(&self.world);
+        for transition in std::mem::take(&mut self.world.transitions) {
+            self.metrics.count(&transition);
+            if let Transition::Event(event) = transition {
+                self.events.send(event);
+            }
+        }
+        too_early
     }
 
     /// Each step relies on the one before. Returns when to plan again, as an error if a step failed.

@@ -14,19 +14,20 @@ use crate::{
     flags::Flags,
     leader::{Election, Term},
     run,
+    telemetry::Metrics,
 };
 
 const FILE_CHECK: Duration = Duration::from_secs(2);
 const KUBECONFIG: &str = "kubeconfig";
 
-pub async fn run(flags: &Flags, readiness: &Readiness, stop: Stop) -> anyhow::Result<()> {
+pub async fn run(flags: &Flags, readiness: &Readiness, metrics: &Metrics, stop: Stop) -> anyhow::Result<()> {
     let mut election = Election::new(flags.election.leader_lease_duration);
     let sessions = async {
         loop {
             let changed = kubeconfig_change(flags);
             tokio::select! {
                 () = changed => tracing::info!("a kubeconfig has changed; connecting again"),
-                () = session(flags, readiness, &mut election) => {}
+                () = session(flags, readiness, metrics, &mut election) => {}
             }
         }
     };
@@ -38,7 +39,7 @@ pub async fn run(flags: &Flags, readiness: &Readiness, stop: Stop) -> anyhow::Re
     Ok(())
 }
 
-async fn session(flags: &Flags, readiness: &Readiness, election: &mut Election) {
+async fn session(flags: &Flags, readiness: &Readiness, metrics: &Metrics, election: &mut Election) {
     let mut backoff = Backoff::default();
     // A hosted control plane's kubeconfig may not be there yet.
     let (managed, electorate) = loop {
@@ -54,7 +55,7 @@ async fn session(flags: &Flags, readiness: &Readiness, election: &mut Election) 
         if flags.install_crd {
             crd::install(&managed, term, readiness).await;
         }
-        run::lead(&managed, flags, term, readiness).await;
+        run::lead(&managed, flags, term, readiness, metrics).await;
     };
     let namespace = flags.election.leader_election_namespace.as_ref().unwrap_or(&flags.common.namespace);
     let work = async {

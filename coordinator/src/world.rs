@@ -16,7 +16,14 @@ use futures::{StreamExt, stream::BoxStream};
 use kube::{Client, runtime::watcher::Event};
 use serde::Deserialize;
 
-use crate::{cache::Cache, lookups::Lookup, pool::Pool, prometheus::Health, registry::PullSecret};
+use crate::{
+    cache::Cache,
+    lookups::Lookup,
+    pool::Pool,
+    prometheus::Health,
+    registry::PullSecret,
+    telemetry::{self, Transition},
+};
 
 #[derive(Default)]
 pub struct World {
@@ -38,6 +45,8 @@ pub struct World {
     pub asking: BTreeSet<String>,
     /// A slot may exist that `slots` lacks, so nothing is decided until they are listed again.
     pub slots_in_doubt: bool,
+    /// What has happened and has not been told yet.
+    pub transitions: Vec<Transition>,
 }
 
 /// Something learnt, to be applied to the world.
@@ -80,14 +89,20 @@ impl Apis {
     }
 
     pub fn watches(&self, readiness: &Readiness) -> Vec<BoxStream<'static, News>> {
+        let mut watches = self.public_watches(readiness);
+        watches.push(feed(&self.agents, readiness, |world| &mut world.agents, |_, _| {}));
+        watches.push(feed(&self.copies, readiness, |world| &mut world.copies, |_, _| {}));
+        watches
+    }
+
+    /// Those that a person who may only look at a rollout can keep.
+    pub fn public_watches(&self, readiness: &Readiness) -> Vec<BoxStream<'static, News>> {
         vec![
-            feed(&self.pools, readiness, |world| &mut world.pools),
-            feed(&self.nodes, readiness, |world| &mut world.nodes),
-            feed(&self.claims, readiness, |world| &mut world.claims),
-            feed(&self.slots, readiness, |world| &mut world.slots),
-            feed(&self.agents, readiness, |world| &mut world.agents),
-            feed(&self.targets, readiness, |world| &mut world.targets),
-            feed(&self.copies, readiness, |world| &mut world.copies),
+            feed(&self.pools, readiness, |world| &mut world.pools, |_, _| {}),
+            feed(&self.nodes, readiness, |world| &mut world.nodes, World::note_transitions),
+            feed(&self.claims, readiness, |world| &mut world.claims, |_, _| {}),
+            feed(&self.slots, readiness, |world| &mut world.slots, |_, _| {}),
+            feed(&self.targets, readiness, |world| &mut world.targets, |_, _| {}),
         ]
     }
 }
@@ -96,6 +111,7 @@ fn feed<T: View>(
     objects: &Objects<T>,
     readiness: &Readiness,
     cache: fn(&mut World) -> &mut Cache<T>,
+    before: fn(&mut World, &Event<T>),
 ) -> BoxStream<'static, News> {
     let readiness = readiness.clone();
     let to_news = move |event: Result<Event<T>, ApiError>| -> News {
@@ -108,6 +124,9 @@ fn feed<T: View>(
             _ => {}
         }
         Box::new(move |world| {
+            if let Ok(event) = &event {
+                before(world, event);
+            }
             let cache = cache(world);
             let synced_once = cache.synced;
             match event {
@@ -128,15 +147,29 @@ impl World {
         caches.into_iter().all(|synced| synced) && self.agents.synced && self.targets.synced && self.copies.synced
     }
 
+    /// Each change is looked at here, because a turn may see only the last of several.
+    fn note_transitions(&mut self, event: &Event<Node>) {
+        let (before, after) = match event {
+            Event::Apply(node) | Event::InitApply(node) if self.nodes.is_newer(node) => {
+                (self.nodes.get(&node.id.uid), Some(node))
+            }
+            Event::Delete(node) => (Some(node), None),
+            _ => return,
+        };
+        let transitions =
+            before.map(|before| telemetry::of_node(before, after, self.claim_of(before), jiff::Timestamp::now()));
+        self.transitions.extend(transitions.into_iter().flatten());
+    }
+
     pub fn claim_of(&self, node: &Node) -> Option<&Claim> {
         self.claims.last_seen(&node.claim.as_ref()?.uid)
     }
 
-    /// Deleted objects are kept only while they can tell why a slot's holder went.
+    /// Deleted objects are kept only while they can tell why a node went.
     pub fn forget_departed(&mut self) {
         let Self { slots, nodes, claims, .. } = self;
         nodes.forget_departed(|uid| slots.iter().any(|slot| slot.node_uid == uid));
-        let holders = || slots.iter().filter_map(|slot| nodes.last_seen(&slot.node_uid));
+        let holders = || slots.iter().filter_map(|slot| nodes.last_seen(&slot.node_uid)).chain(nodes.iter());
         claims.forget_departed(|uid| holders().any(|node| node.claim.as_ref().is_some_and(|claim| claim.uid == uid)));
         self.health.retain(|uid, _| self.pools.get(uid).is_some());
         self.slots.forget_departed(|_| false);

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tracing::info;
 
-use crate::{plan::Step, run::Leader};
+use crate::{plan::Step, run::Leader, telemetry};
 
 impl Leader<'_> {
     pub async fn write(&mut self, step: Step) -> Result<(), ApiError> {
@@ -56,8 +56,9 @@ impl Leader<'_> {
                         "the API server drops part of it; apply this release's CRD",
                     ));
                 }
-                memory.status_written.insert(pool.uid, now);
+                memory.status_written.insert(pool.uid.clone(), now);
                 log_changes(&pool.name, &before, &status);
+                world.transitions.extend(telemetry::of_pool(&pool, &before, &status));
             }
             Step::Grant(offer) => {
                 // A create that fails may still have landed.
@@ -107,11 +108,12 @@ fn object(kind: &str, name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "data": data})
 }
 
-/// A merge patch keeps the keys that it does not mention, so those that went are set to null.
+/// A merge patch keeps the keys that it does not mention, so those that went are set to null, at any depth.
 fn replacing(old: Value, mut new: Value) -> Value {
     if let (Value::Object(old), Value::Object(new)) = (old, &mut new) {
-        for (key, _) in old {
-            new.entry(key).or_insert(Value::Null);
+        for (key, old) in old {
+            let field = new.entry(key).or_insert(Value::Null);
+            *field = replacing(old, field.take());
         }
     }
     new
@@ -127,5 +129,17 @@ fn log_changes(pool: &str, before: &PoolStatus, status: &PoolStatus) {
     let ready = |status: &PoolStatus| status.conditions.iter().find(|condition| condition.kind == "Ready").cloned();
     if let Some(now) = ready(status).filter(|now| ready(before).is_none_or(|before| before.reason != now.reason)) {
         info!(pool, reason = now.reason, "{}", now.message);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_went_is_removed_at_any_depth() {
+        let patch =
+            replacing(json!({"a": 1, "canary": {"passed": true}, "gone": {"b": 1}}), json!({"a": 2, "canary": {}}));
+        assert_eq!(patch, json!({"a": 2, "canary": {"passed": null}, "gone": null}));
     }
 }

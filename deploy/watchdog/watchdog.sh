@@ -8,7 +8,11 @@ set -efu
 # Sets booted, previous and queued from `bootc status`. The JSON is split at its
 # quotes, and the path to each value is tracked, so that order and spacing do not matter.
 read_status() {
-    json=$(bootc status --json --format-version 1)
+    # So early in a boot it may fail, and giving up would leave the host unguarded.
+    until json=$(bootc status --json --format-version 1); do
+        [ -s ./armed ] || exit 0
+        sleep 5
+    done
     booted='' previous='' queued=false path='' key='' text='' quoted=false is_value=false
     IFS='"'
     for part in $json; do

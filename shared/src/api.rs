@@ -256,6 +256,11 @@ impl<T: View> Objects<T> {
         Ok(call(format!("change {}/{}", T::PLURAL, id.name), request).await?.view)
     }
 
+    /// For a change that was not decided on the object's content.
+    pub async fn patch_any_version(&self, id: &Id, patch: Value) -> Result<T, ApiError> {
+        self.patch(&Id { version: String::new(), ..id.clone() }, patch).await
+    }
+
     pub async fn patch_status(&self, id: &Id, status: Value) -> Result<T, ApiError> {
         let (params, patch) = (PatchParams::default(), guarded(id, json!({"status": status})));
         let request = self.api.patch_status(&id.name, &params, &patch);
@@ -291,7 +296,9 @@ impl<T: View> Objects<T> {
 
 fn guarded(id: &Id, mut patch: Value) -> Patch<Value> {
     patch["metadata"]["uid"] = json!(id.uid);
-    patch["metadata"]["resourceVersion"] = json!(id.version);
+    if !id.version.is_empty() {
+        patch["metadata"]["resourceVersion"] = json!(id.version);
+    }
     Patch::Merge(patch)
 }
 

@@ -4,6 +4,7 @@
 //! They are not an API; the product's API is in `docs/reference.md`.
 
 pub mod api;
+pub mod budget;
 pub mod claim;
 pub mod daemon;
 pub mod image;
@@ -11,6 +12,7 @@ pub mod labels;
 pub mod names;
 pub mod node;
 pub mod owned;
+pub mod pod;
 pub mod pool;
 pub mod record;
 pub mod report;

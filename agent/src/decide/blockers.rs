@@ -5,6 +5,7 @@ use std::time::Duration;
 use bootc_shared::{
     claim::{Expiry, Ownership},
     names::DO_NOT_DISRUPT,
+    pod::Pod,
     pool::{DrainMode, OnDrainTimeout},
     report::{Cause, Reason},
     signal::{Signal, signal},
@@ -15,7 +16,6 @@ use bootc_shared::{
 };
 
 use super::Pass;
-use crate::pod::Pod;
 
 impl Pass<'_> {
     /// What keeps a staged node out of the queue.

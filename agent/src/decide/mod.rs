@@ -17,8 +17,10 @@ mod verify;
 use std::{collections::BTreeMap, time::Duration};
 
 use bootc_shared::{
+    budget::Budget,
     claim::Ownership,
     node::{Node, Ours},
+    pod::Pod,
     record::{Gate, Record, Retry, Stage},
     report::{Cause, Phase, Reason, Report},
     slot::{Slot, SlotChange},
@@ -31,10 +33,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    budget::Budget,
     flags::Timers,
     host::{AuthText, Deployment, Facts, HostAction, HostView},
-    pod::Pod,
     rivals::Rivals,
 };
 
@@ -106,7 +106,7 @@ pub enum Action {
     Slot(Box<Slot>, SlotChange),
     PatchClaim(Value),
     Evict(Vec<Pod>),
-    ReadFinalizeLog,
+    ReadFinalizeLog { soft: bool },
 }
 
 /// `action` is taken only once the Node says `ours`, so every intent is on

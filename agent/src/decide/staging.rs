@@ -77,7 +77,12 @@ impl<'a> Pass<'a> {
     /// Takes a step towards `goal` staged and locked. The error says where that stands.
     pub(super) fn stage(&mut self, pool: &Entry, goal: &Target, credentials: Result<(), Cause>) -> Result<(), Cause> {
         let host = &self.seen.host;
-        let pulling = Reason::Pulling.because(format!("The host is pulling {}.", goal.image));
+        let step = if host.staging.present().is_some_and(|ours| ours.deployed) {
+            "2 of 2: pulling the images bound to"
+        } else {
+            "1 of 2: pulling and deploying"
+        };
+        let pulling = Reason::Pulling.because(format!("Step {step} {}.", goal.image));
         if let Stored::Unreadable(problem @ Unreadable::Newer(_)) = &host.staging {
             return Err(Reason::RecordUnreadable
                 .because(format!("The host's /run/bootc-rollout/staging.json {problem}. Upgrade the agent.")));
@@ -90,8 +95,14 @@ impl<'a> Pass<'a> {
             if self.unstage() {
                 self.may_pull(pool, goal, credentials)?;
                 let (image, progress) = (self.source(pool, goal), Progress::Pulling);
-                let ours =
-                    Staging { image, progress, attempts: 0, failure: None, reboot_flag_before: host.reboot_flag };
+                let ours = Staging {
+                    image,
+                    progress,
+                    attempts: 0,
+                    failure: None,
+                    reboot_flag_before: host.reboot_flag,
+                    deployed: false,
+                };
                 self.act_on_host(HostAction::Remember(Some(ours)));
             }
             return Err(pulling);
@@ -100,6 +111,9 @@ impl<'a> Pass<'a> {
         // A failure stays on show through the next try, so that the report does not flap.
         let standing = ours.failure.clone().unwrap_or(pulling);
         match (&ours.progress, &host.pull, self.our_staged()) {
+            (_, Unit::Running, _) if host.reboot_flag && !ours.reboot_flag_before && !ours.deployed => {
+                self.remember(&Staging { deployed: true, ..ours.clone() }, Progress::Pulling);
+            }
             // The unit removes the flag when it ends, but pulling bound images can take minutes before that.
             (_, Unit::Running, _) if host.reboot_flag && !ours.reboot_flag_before => {
                 self.act_on_host(HostAction::ClearRebootFlag)
@@ -135,7 +149,10 @@ impl<'a> Pass<'a> {
             (Progress::Failed { until }, Unit::Absent, None) if !self.clock.reached(*until) => {}
             (Progress::Staged | Progress::Failed { .. }, Unit::Absent, None) => {
                 credentials?;
-                self.remember(&Staging { reboot_flag_before: host.reboot_flag, ..ours.clone() }, Progress::Pulling);
+                self.remember(
+                    &Staging { reboot_flag_before: host.reboot_flag, deployed: false, ..ours.clone() },
+                    Progress::Pulling,
+                );
             }
         }
         Err(standing)

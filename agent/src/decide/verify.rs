@@ -133,7 +133,7 @@ impl Pass<'_> {
             ))
         } else if booted.is_some_and(|booted| booted.digest == update.from) {
             let Some(log) = &self.memory.finalize_log else {
-                self.act(Action::ReadFinalizeLog);
+                self.act(Action::ReadFinalizeLog { soft: facts.system.boot.id == left.id });
                 return Some(Reason::BootedOldImage.because("The host came back on its old image."));
             };
             let log =

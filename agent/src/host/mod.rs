@@ -42,6 +42,7 @@ pub struct HostView {
     pub pull: Unit,
     pub staging: Stored<Staging>,
     pub auth: AuthFiles,
+    /// Nothing marks its coming, so the loop fills it in afresh for every decision.
     pub reboot_flag: bool,
     pub watchdog: Watchdog,
 }
@@ -66,6 +67,9 @@ pub struct Staging {
     /// Someone else had asked for a reboot before this pull, so that flag is not ours to remove.
     #[serde(default)]
     pub reboot_flag_before: bool,
+    /// The OS is pulled and deployed, and the unit is at the images bound to it.
+    #[serde(default, skip_serializing_if = "bootc_shared::targets::is_default")]
+    pub deployed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,7 +171,7 @@ impl Host {
         };
         view.watchdog = self.watchdog()?;
         view.pull = self.unit(STAGE_UNIT).await?;
-        view.reboot_flag = self.read(REBOOT_FLAG)?.is_some();
+
         if view.pull != Unit::Running {
             let (status, system, timer) =
                 tokio::join!(self.status(), self.system(), self.unit("bootc-fetch-apply-updates.timer"));
@@ -177,9 +181,15 @@ impl Host {
         Ok(())
     }
 
+    pub fn has_reboot_flag(&self) -> bool {
+        self.flags.host_root.join(REBOOT_FLAG).exists()
+    }
+
     /// Why the last boot did not finalize its update, as far as the journal knows.
-    pub async fn finalize_log(&self) -> String {
-        let log = self.journal(&["--boot=-1", "--unit=ostree-finalize-staged.service"]).await;
+    pub async fn finalize_log(&self, soft: bool) -> String {
+        // A soft reboot goes on in the same journal.
+        let log =
+            self.journal(&[if soft { "--boot=0" } else { "--boot=-1" }, "--unit=ostree-finalize-staged.service"]).await;
         if log.is_empty() { self.journal(&["--boot=0", "--unit=ostree-boot-complete.service"]).await } else { log }
     }
 

@@ -37,7 +37,7 @@ pub struct Watchdog {
     pub armed: Option<Arming>,
     /// Whether any of its files is there. A rollback brings back the old `/etc`, with its units.
     pub present: bool,
-    /// `/etc` does not survive a reboot, and the image does not ship the units.
+    /// `/etc` does not survive a reboot, and the image does not ship the timer enabled.
     pub impossible: bool,
 }
 
@@ -50,7 +50,9 @@ impl Host {
             armed: self.read(STATE)?.map(Arming),
             present: ours.iter().any(|path| exists(path)),
             impossible: config.is_some_and(|config| etc_is_transient(&config))
-                && !exists(&format!("usr/lib/systemd/system/{TIMER}")),
+                && !["usr/lib", "usr/etc"]
+                    .iter()
+                    .any(|base| exists(&format!("{base}/systemd/system/timers.target.wants/{TIMER}"))),
         })
     }
 

@@ -5,6 +5,8 @@ use jiff::Timestamp;
 use super::Pass;
 use crate::pool::Pool;
 
+pub const QUERY: &str = "The health.prometheus query";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Healthy,
@@ -32,7 +34,7 @@ impl Pass<'_> {
             .map(|answer| (&answer.problem, answer.asked >= since && !self.clock.elapsed(answer.asked, 2 * interval)))
         {
             Some((Some(problem), _)) => {
-                let message = format!("The health.prometheus query {problem}");
+                let message = format!("{QUERY} {problem}");
                 self.unhealthy.insert(pool.id.uid.clone(), message.clone());
                 Verdict::Unhealthy(message)
             }

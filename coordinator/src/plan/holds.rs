@@ -1,4 +1,4 @@
-//! What holds a whole rollout back. Each rule is one function, and [`Pass::first_hold`] lists them.
+//! What holds a whole rollout back. Each rule is one function, and [`Pass::holds`] lists them.
 
 use std::collections::BTreeSet;
 
@@ -34,8 +34,8 @@ pub struct Rollout<'a> {
 }
 
 impl Pass<'_> {
-    pub(super) fn first_hold(&mut self, rollout: &Rollout) -> Option<Held> {
-        self.too_young(rollout).or_else(|| unapproved(rollout)).or_else(|| other_pools(rollout, self.world))
+    pub(super) fn holds(&mut self, rollout: &Rollout) -> Vec<Held> {
+        [self.too_young(rollout), unapproved(rollout), other_pools(rollout, self.world)].into_iter().flatten().collect()
     }
 
     fn too_young(&mut self, Rollout { settings, entry, target, ledger, .. }: &Rollout) -> Option<Held> {

@@ -26,14 +26,17 @@ use bootc_shared::{
     names::POOL_FINALIZER,
     node::Node,
     pool::PoolStatus,
-    slot::{Offer, Slot},
+    report::{Cause, Reason},
+    slot::{Lane, Offer, Slot},
     stored::{Stored, Unreadable},
     targets::{Entry, Hold, Retreat, Targets},
     time::Clock,
 };
+pub use health::QUERY;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 pub use memory::Memory;
+pub use queue::{Verdict, Wait};
 use serde_json::Value;
 
 use self::{
@@ -44,7 +47,7 @@ use self::{
     ledger::Ledger,
     member::{Member, is_busy, is_control_plane},
     memory::Fact,
-    queue::{Queue, Verdict, Wait},
+    queue::Queue,
     status::Outlook,
 };
 use crate::{flags::Timers, pool::Pool, prometheus::Query, world::World};
@@ -74,6 +77,25 @@ pub enum Step {
     },
 }
 
+/// What the rules found for one pool, for those who explain it.
+#[derive(Clone, Debug)]
+pub struct PoolView {
+    pub name: String,
+    pub uid: String,
+    pub target: Option<Target>,
+    pub cap: usize,
+    pub invalid: Option<String>,
+    pub halt: Option<String>,
+    /// By Node UID.
+    pub nodes: Vec<(String, Verdict)>,
+    /// What holds the whole rollout, apart from a pause, a halt or a mistake.
+    pub obstacles: Vec<Cause>,
+    /// The nodes that are down for reasons that are not ours, and count.
+    pub outages: Vec<String>,
+    pub overdue: Vec<String>,
+    pub control_planes_down: Vec<String>,
+}
+
 #[derive(Default)]
 pub struct Plan {
     /// The steps that all others rely on.
@@ -82,6 +104,7 @@ pub struct Plan {
     pub chains: Vec<(String, Vec<Step>)>,
     /// The health queries to put, by pool UID.
     pub asks: BTreeMap<String, Query>,
+    pub views: Vec<PoolView>,
     pub memory: Memory,
     pub wake: Option<Timestamp>,
     /// Why nothing may be done.
@@ -104,6 +127,7 @@ struct Pass<'a> {
     asks: BTreeMap<String, Query>,
     /// By pool UID: what its health query objects to.
     unhealthy: BTreeMap<String, String>,
+    views: Vec<PoolView>,
 }
 
 pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> Plan {
@@ -127,6 +151,7 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
         control_planes_down: down.map(|node| node.id.uid.clone()).collect(),
         asks: BTreeMap::new(),
         unhealthy: BTreeMap::new(),
+        views: Vec::new(),
         world,
         timers,
         clock: Clock::at(now),
@@ -167,7 +192,15 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
         first.push(Step::Publish(targets.clone()));
     }
     pass.memory.targets = Some(targets);
-    Plan { first, chains, asks: pass.asks, memory: pass.memory, wake: pass.clock.wake, blocked: None }
+    Plan {
+        first,
+        chains,
+        asks: pass.asks,
+        views: pass.views,
+        memory: pass.memory,
+        wake: pass.clock.wake,
+        blocked: None,
+    }
 }
 
 impl<'a> Pass<'a> {
@@ -206,17 +239,24 @@ impl<'a> Pass<'a> {
                 };
                 self.pick(pool, queue)
             }
-            None => Vec::new(),
+            None => members.iter().map(|member| (member, Verdict::Wait(Wait::Held(Hold::Invalid)))).collect(),
         };
 
+        let unhealthy = self.unhealthy.get(&pool.id.uid).map(|problem| Reason::HealthCheckFailed.because(problem));
+        let shut =
+            window.flatten().map(|opens| Reason::OutsideWindow.because(format!("The next window opens at {opens}")));
+        let held = held.into_iter().map(|held| held.reason.because(held.message));
+        let obstacles: Vec<_> = unhealthy.into_iter().chain(held).chain(shut).collect();
         let outlook = Outlook {
             members: &members,
             holders: &holders,
             verdicts: &verdicts,
             ledger: &ledger,
-            held,
+            obstacles: &obstacles,
             next_window: window.flatten(),
         };
+        let down = self.control_planes_down.iter().filter_map(|uid| Some(self.world.nodes.get(uid)?.id.name.clone()));
+        self.views.push(view(draft, &outlook, down.collect()));
         let status = self.status(draft, &outlook);
         let mut steps: Vec<_> = self.status_step(pool, status).into_iter().collect();
         steps.extend(holders.iter().filter_map(|holder| self.take_back(holder.slot, draft.entry.as_ref())));
@@ -226,20 +266,20 @@ impl<'a> Pass<'a> {
         steps
     }
 
-    /// Settles the entry's hold and good images. Returns the rule that holds the rollout, if one does.
-    fn hold(&mut self, draft: &mut Draft, members: &[Member], ledger: &mut Ledger, targets: &Targets) -> Option<Held> {
+    /// Settles the entry's hold and good images. Returns the rules that hold the rollout.
+    fn hold(&mut self, draft: &mut Draft, members: &[Member], ledger: &mut Ledger, targets: &Targets) -> Vec<Held> {
         let (pool, settings) = (draft.pool, draft.settings());
-        let entry = draft.entry.as_mut()?;
-        let (mut held, mut cleared) = (None, false);
+        let (mut held, mut cleared) = (Vec::new(), false);
+        let Some(entry) = &mut draft.entry else { return held };
         if let Some((settings, target)) = settings.zip(entry.target.as_ref()) {
             let rollout = Rollout { pool, settings, entry, target, ledger, targets };
-            held = self.first_hold(&rollout);
-            cleared = held.is_none();
+            held = self.holds(&rollout);
+            cleared = held.is_empty();
             let canary = self.follow_canary(&rollout, members, ledger.halt.is_none() && entry.hold.is_none());
-            held = held.or_else(|| canary_hold(&rollout, canary.as_ref()));
+            held.extend(canary_hold(&rollout, canary.as_ref().filter(|_| ledger.halt.is_none())));
             ledger.canary = canary;
         }
-        entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold).or(held.as_ref().map(|held| held.hold));
+        entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold).or(held.first().map(|held| held.hold));
         ledger::follow_good_images(entry, members, ledger, pool.rejected.as_ref(), cleared);
 
         let rejected = entry.target.as_ref().is_some_and(|target| pool.rejected.as_ref() == Some(target.digest()));
@@ -294,6 +334,34 @@ impl<'a> Pass<'a> {
         let mut steps: Vec<_> = slots.collect();
         steps.extend(self.status_step(pool, status));
         steps
+    }
+}
+
+fn view(draft: &Draft, outlook: &Outlook, control_planes_down: Vec<String>) -> PoolView {
+    let rules = draft.settings().zip(draft.entry.as_ref());
+    let counted = rules.is_some_and(|(settings, _)| settings.count_other_outages);
+    let down =
+        |member: &&Member| (counted && queue::is_other_outage(member)) || (member.is_busy() && member.slot.is_none());
+    PoolView {
+        name: draft.pool.id.name.clone(),
+        uid: draft.pool.id.uid.clone(),
+        target: draft.entry.as_ref().and_then(|entry| entry.target.clone()),
+        cap: rules.map_or(0, |(settings, entry)| queue::cap(Lane::Update, settings, entry, outlook.members)),
+        nodes: outlook.verdicts.iter().map(|(member, verdict)| (member.node.id.uid.clone(), verdict.clone())).collect(),
+        obstacles: outlook.obstacles.to_vec(),
+        invalid: match &draft.trouble {
+            Some(entry::Trouble::InvalidSpec(problem)) => Some(problem.clone()),
+            _ => None,
+        },
+        halt: outlook.ledger.halt.clone(),
+        control_planes_down,
+        outages: outlook.members.iter().filter(down).map(|member| member.node.id.name.clone()).collect(),
+        overdue: outlook
+            .holders
+            .iter()
+            .filter(|holder| holder.overdue)
+            .map(|holder| holder.slot.node.clone())
+            .collect(),
     }
 }
 

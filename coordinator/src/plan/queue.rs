@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bootc_shared::{
     image::Target,
+    node::Node,
     owned::Field,
     report::{Phase, Reason},
     slot::{Lane, Slot},
@@ -49,6 +50,35 @@ pub enum Wait {
     ControlPlane,
     /// The Prometheus query has results, or has not answered.
     HealthCheck,
+}
+
+impl Verdict {
+    /// The one word for what `node` waits for: the planner's where it has the say, and otherwise the agent's.
+    pub fn reason(&self, node: &Node) -> Reason {
+        match self {
+            Self::Grant(_) => Reason::WaitingForSlot,
+            Self::Wait(wait) => match wait {
+                Wait::NoFreeSlot => Reason::NoFreeSlot,
+                Wait::BudgetUsed => Reason::BudgetUsed,
+                Wait::OtherDomain => Reason::OtherDomain,
+                Wait::ControlPlane => Reason::ControlPlaneBusy,
+                Wait::BackingOff => Reason::BackingOff,
+                Wait::Canary => Reason::WaitingForCanary,
+                Wait::HealthCheck => Reason::HealthCheckFailed,
+                Wait::OutsideWindow => Reason::OutsideWindow,
+                Wait::Contested => Reason::NodeConflict,
+                Wait::Skipped => Reason::Skipped,
+                Wait::Signalled if node.ours.report.reason == Some(Reason::WaitingForSlot) => Reason::AutoscalerSignal,
+                Wait::Updating
+                | Wait::UpToDate
+                | Wait::Failed
+                | Wait::Held(_)
+                | Wait::Signalled
+                | Wait::NotStaged
+                | Wait::Deferred(_) => node.ours.report.reason.clone().unwrap_or(Reason::NoReport),
+            },
+        }
+    }
 }
 
 pub struct Queue<'a> {

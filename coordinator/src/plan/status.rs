@@ -5,7 +5,7 @@ use std::time::Duration;
 use bootc_shared::{
     image::Target,
     pool::{PoolCondition, PoolStatus},
-    report::{Phase, Reason},
+    report::{Cause, Phase, Reason},
     text::{one_line, some_of},
     time::whole_seconds,
 };
@@ -15,7 +15,7 @@ use super::{
     Pass, Step,
     entry::{Draft, Trouble},
     holders::Holder,
-    holds::{Held, named},
+    holds::named,
     ledger::{Ledger, REJECTED},
     member::Member,
     memory::Fact,
@@ -34,7 +34,7 @@ pub struct Outlook<'a> {
     pub holders: &'a [Holder<'a>],
     pub verdicts: &'a [(&'a Member<'a>, Verdict)],
     pub ledger: &'a Ledger,
-    pub held: Option<Held>,
+    pub obstacles: &'a [Cause],
     pub next_window: Option<Timestamp>,
 }
 
@@ -99,13 +99,8 @@ impl Pass<'_> {
             members.len()
         );
         progress.extend((skipped > 0).then(|| format!(", {skipped} skipped")));
-        let held = outlook.held.as_ref().map(|held| (held.reason.to_string(), held.message.clone()));
-        let shut =
-            next_window.map(|opens| (Reason::OutsideWindow.to_string(), format!("The next window opens at {opens}")));
-        let unhealthy =
-            self.unhealthy.get(&pool.id.uid).map(|problem| (Reason::HealthCheckFailed.to_string(), problem.clone()));
-        let obstacles: Vec<_> = [unhealthy, held, shut].into_iter().flatten().filter(|_| !up_to_date).collect();
-        progress.extend(obstacles.iter().map(|(_, message)| format!(". {message}")));
+        let obstacles = if up_to_date { &[] } else { outlook.obstacles };
+        progress.extend(obstacles.iter().map(|obstacle| format!(". {}", obstacle.message)));
         progress.extend(self.waits(members, holders, verdicts).iter().map(|wait| format!(". {wait}")));
         let all_blocked = self.all_blocked_by_budgets(members, holders);
         let pace = match () {
@@ -126,12 +121,14 @@ impl Pass<'_> {
         let (progress, fault) =
             ((pace, progress.as_str()), fault.as_ref().map(|(reason, message)| (*reason, message.as_str())));
         // `UpToDate` keeps to bootc-operator's reasons; ours can be more exact.
-        let why = obstacles.first().filter(|_| !pool.paused).map_or(pace, |(reason, _)| reason);
+        let first =
+            obstacles.first().filter(|_| !pool.paused).map(|obstacle| (obstacle.reason.to_string(), &obstacle.message));
+        let (why, obstacle) = first.as_ref().map_or((pace, ""), |(reason, message)| (reason, message));
         let conditions = vec![
             condition("UpToDate", up_to_date, progress),
             condition("Degraded", fault.is_some(), fault.unwrap_or(("Healthy", ""))),
             condition("Ready", up_to_date && fault.is_none(), fault.unwrap_or((why, progress.1))),
-            condition("Reconciling", !up_to_date && !stalled && !pool.paused, (why, "")),
+            condition("Reconciling", !up_to_date && !stalled && !pool.paused, (why, obstacle)),
             condition("Stalled", stalled, fault.filter(|_| stalled).unwrap_or((pace, ""))),
         ];
 

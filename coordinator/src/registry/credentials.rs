@@ -7,7 +7,7 @@ use bootc_shared::image::ImageRef;
 use serde::Deserialize;
 
 /// A `.dockerconfigjson` that parses. It has no `Debug`, so it cannot be logged.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct PullSecret {
     pub bytes: Vec<u8>,
     logins: BTreeMap<String, Login>,

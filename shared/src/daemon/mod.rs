@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::Context;
+pub use axum::Router as Routes;
 pub use backoff::{Backoff, jitter};
 use kube::{
     Client, Config,
@@ -60,6 +61,7 @@ pub type Stop = futures::future::Shared<futures::future::BoxFuture<'static, ()>>
 pub fn run(
     flags: &CommonFlags,
     probe_address: &str,
+    routes: Routes,
     daemon: impl AsyncFnOnce(Readiness, Stop) -> anyhow::Result<()>,
 ) -> ExitCode {
     init_logs(flags.log_format);
@@ -67,7 +69,7 @@ pub fn run(
         let (readiness, stop) = (Readiness::default(), stop_signal()?);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
         tokio::select! {
-            error = probes::serve(probe_address, readiness.clone()) => Err(error),
+            error = probes::serve(probe_address, readiness.clone(), routes) => Err(error),
             outcome = daemon(readiness, stop) => outcome,
         }
     });

@@ -58,23 +58,21 @@ impl Readiness {
 }
 
 /// Serves until it fails. `0` means no probes, and `:8081` every address.
-pub async fn serve(address: &str, readiness: Readiness) -> anyhow::Error {
+pub async fn serve(address: &str, readiness: Readiness, more: Router) -> anyhow::Error {
     if address == "0" {
         return std::future::pending().await;
     }
     let serving = async {
         let listener = match address.strip_prefix(':') {
             Some(port) => {
-                tokio::net::TcpListener::bind(
-                    &[format!("[::]:{port}").parse()?, format!("0.0.0.0:{port}").parse::<std::net::SocketAddr>()?][..],
-                )
-                .await?
+                let addresses: [std::net::SocketAddr; 2] =
+                    [format!("[::]:{port}").parse()?, format!("0.0.0.0:{port}").parse()?];
+                tokio::net::TcpListener::bind(&addresses[..]).await?
             }
             None => tokio::net::TcpListener::bind(address).await?,
         };
-        let routes = Router::new()
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(async move || readiness.answer()));
+        let routes =
+            more.route("/healthz", get(async || "ok\n")).route("/readyz", get(async move || readiness.answer()));
         axum::serve(listener, routes).await?;
         anyhow::Ok(())
     };

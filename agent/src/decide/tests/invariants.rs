@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bootc_shared::{
     owned::Field,
+    pod::Pod,
     record::Stage,
     report::{Phase, Reason, Report},
     signal::signal,
@@ -17,7 +18,6 @@ use super::rig::{Rig, image};
 use crate::{
     decide::{Action, Memory},
     host::HostAction,
-    pod::Pod,
 };
 
 const DISTURBANCES: [fn(&mut Rig); 20] = [

@@ -1,5 +1,6 @@
 use bootc_shared::{
     api::Id,
+    budget::Budget,
     image::Platform,
     labels::Selector,
     owned::Field,
@@ -11,7 +12,6 @@ use bootc_shared::{
 
 use super::rig::{Rig, deployment, digest, image};
 use crate::{
-    budget::Budget,
     decide::{Action, Memory},
     host::{Arming, HostAction},
 };

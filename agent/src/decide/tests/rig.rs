@@ -8,6 +8,7 @@ use bootc_shared::{
     image::{Digest, PinnedImage},
     node::{ClaimRef, Node, Taint},
     owned::Field,
+    pod::Pod,
     record::{BootIdentity, Record},
     report::{Phase, Reason},
     slot::{Lane, Offer, Outcome, Slot, SlotChange},
@@ -23,7 +24,6 @@ use crate::{
     decide::{Action, Memory, Plan, Snapshot, decide},
     flags::{Flags, Timers},
     host::{AuthFiles, Deployment, Facts, HostAction, HostView, Status, System, Unit, Watchdog},
-    pod::Pod,
 };
 
 pub fn digest(name: char) -> Digest {
@@ -287,7 +287,7 @@ impl Rig {
                 self.memory.evictions.total += pods.len() as u32;
                 self.seen.pods.as_mut().unwrap().retain(|pod| !pods.contains(pod));
             }
-            Action::ReadFinalizeLog => self.memory.finalize_log = Some("no space left in /boot".into()),
+            Action::ReadFinalizeLog { .. } => self.memory.finalize_log = Some("no space left in /boot".into()),
         }
         true
     }

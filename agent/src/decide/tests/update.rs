@@ -6,6 +6,7 @@ use bootc_shared::{
     labels::Selector,
     node::Volumes,
     owned::Field,
+    pod::Pod,
     report::{Phase, Reason},
     slot::Outcome,
     stored::Stored,
@@ -14,7 +15,7 @@ use bootc_shared::{
 };
 
 use super::rig::{Rig, image};
-use crate::{decide::Memory, pod::Pod};
+use crate::decide::Memory;
 
 type Change = fn(&mut Rig);
 

@@ -1,8 +1,8 @@
-//! Our view of a pod on this node.
+//! Our view of a pod.
 
 use std::collections::BTreeMap;
 
-use bootc_shared::{
+use crate::{
     api::{Id, Metadata, View},
     labels::Labels,
     names,
@@ -19,6 +19,7 @@ const LOCAL_SOURCES: [&str; 8] =
 pub struct Pod {
     pub id: Id,
     pub namespace: String,
+    pub node: String,
     pub labels: Labels,
     /// DaemonSet and mirror pods stay through a drain.
     pub stays: bool,
@@ -53,8 +54,9 @@ struct RawPod {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct RawSpec {
+    node_name: String,
     volumes: Vec<BTreeMap<String, IgnoredAny>>,
 }
 
@@ -79,6 +81,7 @@ impl From<RawPod> for Pod {
             do_not_disrupt: metadata.annotations.get(names::DO_NOT_DISRUPT).cloned(),
             attachable_volumes: spec.volumes.iter().filter(|volume| !is_local(volume)).count(),
             namespace: metadata.namespace,
+            node: spec.node_name,
         }
     }
 }

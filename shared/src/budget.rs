@@ -1,6 +1,6 @@
 //! Our view of a PodDisruptionBudget.
 
-use bootc_shared::{
+use crate::{
     api::{Id, Metadata, View},
     labels::Selector,
 };

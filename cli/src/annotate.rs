@@ -1,0 +1,127 @@
+//! The commands that only write an annotation.
+
+use anyhow::Context;
+use bootc_coordinator::Pool;
+use bootc_shared::{
+    api::{ApiError, Objects, View},
+    image::{Digest, digest_in},
+    names,
+    node::Node,
+};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::{
+    cluster::{Cluster, Subject, by_name, subject},
+    output::say,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Stops a pool's grants and drains; nodes that are rebooting finish
+    #[command(after_help = "Examples:\n  kubectl bootc pause workers")]
+    Pause { pool: String },
+    /// Ends a pause
+    #[command(after_help = "Examples:\n  kubectl bootc resume workers")]
+    Resume { pool: String },
+    /// Approves a digest for a pool with `approval: Manual`
+    #[command(after_help = "Examples:\n  kubectl bootc approve workers")]
+    Approve(OnDigest),
+    /// Halts a digest, and sends the nodes that run it back to the last good image
+    #[command(after_help = "Examples:\n  kubectl bootc reject workers")]
+    Reject(OnDigest),
+    /// Lets a digest skip windows, minimum age, spread and soak, but no budget
+    #[command(after_help = "Examples:\n  kubectl bootc expedite workers")]
+    Expedite(OnDigest),
+    /// Clears a pool's failures and halt, or one node's failure
+    #[command(after_help = "Examples:\n  kubectl bootc retry workers\n  kubectl bootc retry node/node-7")]
+    Retry {
+        #[arg(value_name = "POOL|NODE")]
+        name: String,
+    },
+    /// Keeps a node out of rollouts, and out of the count of unavailable nodes
+    #[command(after_help = "Examples:\n  kubectl bootc skip node-7")]
+    Skip { node: String },
+    /// Lets a skipped node back in
+    #[command(after_help = "Examples:\n  kubectl bootc unskip node-7")]
+    Unskip { node: String },
+}
+
+#[derive(clap::Args)]
+pub struct OnDigest {
+    pool: String,
+    /// [default: the pool's target]
+    #[arg(value_parser = |text: &str| digest_in(text).ok_or("use `sha256:` and 64 lowercase hex digits"))]
+    digest: Option<Digest>,
+}
+
+pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
+    let apis = &cluster.apis;
+    let pools = apis.pools.list().await?;
+    let pool = |name: &str| by_name("pool", name, pools.iter());
+    let on_digest = async |OnDigest { pool: name, digest }: &OnDigest, key, done: &str| {
+        let pool: &Pool = pool(name)?;
+        // A status that lags an edit still names the old target.
+        let target = pool.status.target_digest.clone().filter(|_| pool.status.observed_generation == pool.generation);
+        let digest = digest
+            .as_ref()
+            .map(Digest::to_string)
+            .or(target.clone())
+            .with_context(|| format!("pool {name} has no target yet; give a digest"))?;
+        annotate(&apis.pools, pool, key, Some(&digest)).await?;
+        say(format!(
+            "pool/{name}: {done} {digest}{}",
+            if target.as_ref() == Some(&digest) { "" } else { ", which is not its target now" }
+        ));
+        anyhow::Ok(())
+    };
+    match verb {
+        Verb::Pause { pool: name } => {
+            annotate(&apis.pools, pool(name)?, names::PAUSED, Some("true")).await?;
+            say(format!("pool/{name}: paused"));
+        }
+        Verb::Resume { pool: name } => {
+            let still = annotate(&apis.pools, pool(name)?, names::PAUSED, None).await?.paused;
+            anyhow::ensure!(!still, "pool {name} is paused by spec.rollout.paused; set that to false");
+            say(format!("pool/{name}: resumed"));
+        }
+        Verb::Approve(flags) => on_digest(flags, names::APPROVED, "approved").await?,
+        Verb::Reject(flags) => on_digest(flags, names::REJECTED, "rejected").await?,
+        Verb::Expedite(flags) => on_digest(flags, names::EXPEDITE, "expedited").await?,
+        Verb::Retry { name } => {
+            let token = Timestamp::now().to_string();
+            let (kind, name) = match subject(name, apis.nodes.list().await?.iter(), pools.iter())? {
+                Subject::Node(node) => {
+                    ("node", annotate(&apis.nodes, &*node, names::RETRY, Some(&token)).await?.id.name)
+                }
+                Subject::Pool(pool) => {
+                    ("pool", annotate(&apis.pools, &*pool, names::RETRY, Some(&token)).await?.id.name)
+                }
+            };
+            say(format!("{kind}/{name}: asked for a retry"));
+        }
+        Verb::Skip { node: name } | Verb::Unskip { node: name } => {
+            let skips = matches!(verb, Verb::Skip { .. });
+            annotate(&apis.nodes, &node(cluster, name).await?, names::SKIP, skips.then_some("true")).await?;
+            say(format!("node/{name}: {}", if skips { "skipped" } else { "no longer skipped" }));
+        }
+    }
+    Ok(())
+}
+
+pub async fn node(cluster: &Cluster, name: &str) -> anyhow::Result<Node> {
+    match cluster.apis.nodes.get(name).await {
+        Ok(Some(node)) => Ok(node),
+        _ => by_name("node", name, cluster.apis.nodes.list().await?.iter()).cloned(),
+    }
+}
+
+/// The value does not depend on what else the object says, so only its UID is a precondition.
+pub async fn annotate<T: View>(
+    objects: &Objects<T>,
+    object: &T,
+    key: &str,
+    value: Option<&str>,
+) -> Result<T, ApiError> {
+    objects.patch_any_version(object.id(), json!({"metadata": {"annotations": {key: value}}})).await
+}

@@ -1,0 +1,276 @@
+//! The plugin's words, on a cluster in memory. `make generate` rewrites the snapshots.
+
+use std::time::Duration;
+
+use bootc_coordinator::{Verdict, Wait, World};
+use bootc_shared::{names, report::Reason, targets::Hold};
+use serde_json::{Value, json};
+
+use crate::{
+    Exit,
+    cluster::by_name,
+    doctor::{Checkup, Extras},
+    output::{Page, Render},
+    plan::{Preview, parse_pool},
+    status::Status,
+    survey::Survey,
+    wait,
+    why::Asker,
+};
+
+fn image(digit: &str) -> String {
+    format!("r.example/os@sha256:{}", digit.repeat(64))
+}
+
+fn node(name: &str, phase: &str, reason: &str, message: &str) -> Value {
+    let (booted, version) = if phase == "UpToDate" { ("b", "v2") } else { ("a", "v1") };
+    let record = json!({"version": 1, "nodeUid": name, "poolUid": "uid", "gate": {"admitted": {"registered": false}}});
+    let annotations = json!({
+        names::POOL: "workers", names::RECORD: record.to_string(), "bootc.dev/phase": phase, "bootc.dev/reason": reason,
+        "bootc.dev/message": message, "bootc.dev/since": "2027-01-01T00:05:00Z", "bootc.dev/desired-image": image("b"),
+        "bootc.dev/booted-image": image(booted), "bootc.dev/booted-version": version,
+    });
+    json!({"metadata": {"name": name, "uid": name, "annotations": annotations}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+}
+
+fn pool(rollout: Value) -> Value {
+    let condition = |kind, status| {
+        let message =
+            "1/6 updated; 0 pending, 1 staging, 2 staged, 1 rebooting, 1 degraded. Deferred: n4 (BlockingPod)";
+        json!({"type": kind, "status": status, "reason": "RolloutInProgress", "message": message, "lastTransitionTime": "2027-01-01T00:00:00Z"})
+    };
+    let status = json!({
+        "targetDigest": image("b").split_once('@').unwrap().1, "targetSince": "2027-01-01T00:00:00Z", "nodeCount": 6, "updatedCount": 1,
+        "updatingCount": 4, "conditions": [condition("Ready", "False"), condition("Reconciling", "True")],
+    });
+    let metadata = json!({"name": "workers", "uid": "uid", "finalizers": [names::POOL_FINALIZER]});
+    json!({"kind": "BootcNodePool", "metadata": metadata, "spec": {"nodeSelector": {}, "image": {"ref": image("b")}, "rollout": rollout}, "status": status})
+}
+
+/// A rollout with one node in each of several states, and `more` that only wait.
+fn cluster(rollout: Value, more: usize, change: impl FnOnce(&mut Vec<Value>)) -> Survey {
+    let mut nodes = vec![
+        node("n1", "UpToDate", "RunsTarget", "The node runs its pool's image."),
+        node(
+            "n2",
+            "Draining",
+            "PDBBlocked",
+            "The drain is held up: cannot evict pod shop/db-0: The disruption budget db needs 1 healthy pods.",
+        ),
+        node("n3", "Staged", "WaitingForSlot", "It is staged."),
+        node(
+            "n4",
+            "Staged",
+            "BlockingPod",
+            "The node waits for pod ml/train-1, which has karpenter.sh/do-not-disrupt.",
+        ),
+        node("n5", "Staging", "StagingFailed", "Cannot stage: \u{1b}[2Junauthorized\u{9b}."),
+        node("n6", "Staging", "Pulling", "Step 1 of 2."),
+    ];
+    nodes.extend(
+        (0..more).map(|number| node(&format!("more-{number:04}"), "Staged", "WaitingForSlot", "It is staged.")),
+    );
+    change(&mut nodes);
+    let mut world = World::default();
+    world.nodes.replace(serde_json::from_value(json!(nodes)).unwrap());
+    world.pools.put(serde_json::from_value(pool(rollout)).unwrap());
+    let entry = json!({"name": "workers", "uid": "uid", "selector": {}, "source": image("b"), "target": {"image": image("b")}, "policy": {}});
+    let targets = json!({"version": 1, "pools": [entry]}).to_string();
+    world.targets.put(serde_json::from_value(json!({"metadata": {}, "data": {names::TARGETS_KEY: targets}})).unwrap());
+    let metadata =
+        json!({"name": "workers-slot-0", "labels": {names::POOL_UID_LABEL: "uid", names::NODE_UID_LABEL: "n2"}});
+    world.slots.put(
+        serde_json::from_value(
+            json!({"metadata": metadata, "spec": {"holderIdentity": "n2", "renewTime": "2027-01-01T00:09:59Z"}}),
+        )
+        .unwrap(),
+    );
+    Survey::of(world, "2027-01-01T00:10:00Z".parse().unwrap())
+}
+
+fn asker(survey: &Survey) -> Asker<'_> {
+    Asker { survey, namespace: "bootc-system" }
+}
+
+fn text(report: &impl Render, width: usize) -> String {
+    let mut page = Page::new(Some(width), false, false);
+    report.render(&mut page);
+    assert!(page.text.chars().all(|c| c == '\n' || !c.is_control()), "{:?}", page.text);
+    page.text
+}
+
+fn assert_snapshot(name: &str, text: &str) {
+    let path = format!("{}/snapshots/{name}.txt", env!("CARGO_MANIFEST_DIR"));
+    if std::env::var_os("REGENERATE").is_some() {
+        std::fs::write(&path, text).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(&path).unwrap() == text,
+        "{name} has changed; if that is right, run `make generate`:\n{text}"
+    );
+}
+
+#[test]
+fn the_shipped_status_views() {
+    let small = cluster(json!({}), 0, |_| {});
+    for (name, survey, width) in [
+        ("status-80", &small, 80),
+        ("status-160", &small, 160),
+        ("status-5000-nodes", &cluster(json!({}), 4994, |_| {}), 80),
+    ] {
+        let text = text(&Status::of(survey, None), width);
+        assert!(text.lines().count() < 20 && text.lines().all(|line| line.chars().count() <= width), "{text}");
+        assert_snapshot(name, &text);
+    }
+    assert_snapshot("status-json", &format!("{:#}\n", json!(Status::of(&small, None))));
+}
+
+#[test]
+fn the_shipped_answers_to_why() {
+    let window = json!([{"start": "22:00", "end": "23:00"}]);
+    let cases = [
+        (cluster(json!({}), 0, |_| {}), "n3"),
+        (cluster(json!({}), 0, |_| {}), "n1"),
+        (cluster(json!({"maxUnavailable": 2}), 0, |nodes| nodes[0]["spec"]["unschedulable"] = json!(true)), "n3"),
+        (cluster(json!({"paused": true, "approval": "Manual", "windows": window}), 0, |_| {}), "n4"),
+    ];
+    let mut answers = cases
+        .iter()
+        .map(|(survey, name)| text(&asker(survey).about_node(survey.world.nodes.get(name).unwrap()), 80))
+        .collect::<Vec<_>>();
+    answers.push(text(&asker(&cases[0].0).about_pool(cases[0].0.world.pools.get("uid").unwrap()), 80));
+    assert_snapshot("why", &answers.join("\n-----\n"));
+}
+
+/// The list comes from the source of `Reason`, so a new one cannot be left out.
+#[test]
+fn the_shipped_advice_and_the_reference_cover_every_reason() {
+    let source = include_str!("../../shared/src/report.rs")
+        .split_once("pub enum Reason {")
+        .unwrap()
+        .1
+        .split_once("\n}")
+        .unwrap()
+        .0;
+    let variants = source
+        .lines()
+        .filter_map(|line| line.trim().strip_suffix(','))
+        .filter(|name| name.chars().all(|c| c.is_ascii_alphabetic()));
+    let mut lines = String::new();
+    for reason in variants.map(|name| name.replace("Pdb", "PDB")).chain(["Drifted".to_owned()]) {
+        assert!(reason == "Drifted" || !matches!(Reason::from(reason.as_str()), Reason::Other(_)), "{reason}");
+        assert!(
+            reason == "Drifted" || include_str!("../../docs/reference.md").contains(&format!("`{reason}`")),
+            "{reason} is not in the reference"
+        );
+        let message = "It names pod shop/db-0, and says to annotate it with hook.bootc.dev/smoke=sha256:abc";
+        let survey = cluster(json!({}), 0, |nodes| nodes[2] = node("n3", "Staged", &reason, message));
+        let answer = asker(&survey).about_node(survey.world.nodes.get("n3").unwrap());
+        let hold = answer.holds.iter().find(|hold| hold.reason == reason);
+        assert!(
+            hold.is_some_and(|hold| hold.message == message) || ["RunsTarget", "WaitingForSlot"].contains(&&*reason),
+            "{reason}: {answer:?}"
+        );
+        lines += &format!("{reason}: {}\n", hold.and_then(|hold| hold.command.as_deref()).unwrap_or("-"));
+    }
+    assert_snapshot("advice", &lines);
+}
+
+#[test]
+fn the_shipped_words_for_every_verdict_of_the_planner() {
+    let survey = cluster(json!({}), 0, |nodes| {
+        nodes[0]["spec"]["unschedulable"] = json!(true);
+        nodes[1]["metadata"]["labels"] = json!({"node-role.kubernetes.io/control-plane": ""});
+        nodes[2]["spec"]["taints"] = json!([{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]);
+    });
+    let (node, pool) = (survey.world.nodes.get("n3").unwrap(), survey.world.pools.get("uid").unwrap());
+    let waits = [
+        Wait::Updating,
+        Wait::UpToDate,
+        Wait::Skipped,
+        Wait::Contested,
+        Wait::Failed,
+        Wait::Held(Hold::Paused),
+        Wait::Signalled,
+        Wait::NotStaged,
+        Wait::Deferred(Reason::BlockingPod),
+        Wait::BackingOff,
+        Wait::NoFreeSlot,
+        Wait::BudgetUsed,
+        Wait::OutsideWindow,
+        Wait::Canary,
+        Wait::OtherDomain,
+        Wait::ControlPlane,
+        Wait::HealthCheck,
+    ];
+    let line = |verdict: Verdict| {
+        let words = asker(&survey).planned(node, pool, &survey.views[0], &verdict);
+        let words =
+            words.map(|hold| format!("{}: {} [{}]", hold.reason, hold.message, hold.command.unwrap_or_default()));
+        format!("{verdict:?} => {}\n", words.unwrap_or("(the agent or the pool says it)".into()))
+    };
+    assert_snapshot(
+        "verdicts",
+        &waits.map(Verdict::Wait).into_iter().chain([Verdict::Grant("slot".into())]).map(line).collect::<String>(),
+    );
+}
+
+#[test]
+fn the_shipped_plan_and_checkup() {
+    let draft =
+        parse_pool(pool(json!({"maxUnavailable": 2, "canary": {"soak": "1h"}})).to_string().as_bytes()).unwrap();
+    let preview = Preview::of(cluster(json!({}), 0, |_| {}), draft, Duration::from_secs(300));
+    assert_eq!(preview.waves, [&["n2"][..], &["n3", "n4"], &["n5", "n6"]]);
+    assert_snapshot("plan", &text(&preview, 80));
+
+    let pod = |image| json!({"spec": {"containers": [{"image": image}]}});
+    let node_pool =
+        json!({"metadata": {"name": "spot"}, "spec": {"template": {"spec": {"taints": [{"key": names::GATE_TAINT}]}}}});
+    let extras = Extras {
+        crds: Ok(vec![json!({"metadata": {"name": "theirs"}})]),
+        pods: Ok(vec![pod("a:1"), pod("a:2")]),
+        bindings: Ok(Vec::new()),
+        node_pools: Ok(vec![node_pool]),
+    };
+    let survey = Survey {
+        has_leader: Some(false),
+        sees_agents: true,
+        ..cluster(json!({}), 0, |nodes| nodes[0] = node("n1", "UpToDate", "RunsTarget", "It is also managed by kured."))
+    };
+    assert_snapshot("doctor", &text(&Checkup::of(&survey, extras), 80));
+}
+
+#[test]
+fn a_pool_file_is_read_however_it_was_saved_and_a_misspelt_field_is_named() {
+    let yaml = "---\nkind: Other\n---\nkind: BootcNodePool\nmetadata: {name: w}\nspec:\n  nodeSelector: {matchLabels: {}}\n  image: {ref: r.example/os}\n";
+    let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
+    for bytes in [windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        assert_eq!(parse_pool(&bytes).unwrap(), parse_pool(yaml.as_bytes()).unwrap());
+    }
+    let error = parse_pool(format!("{yaml}  rollout: {{maxUnavalable: 2}}\n").as_bytes()).unwrap_err();
+    assert_eq!(error.to_string(), "spec.rollout.maxUnavalable is not a field of a pool");
+}
+
+#[test]
+fn wait_believes_only_a_status_of_the_latest_change() {
+    let halted = json!({"observedGeneration": 2, "haltReason": "why"});
+    let up_to_date = json!([{"type": "UpToDate", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"}]);
+    for (retry, status, exit) in [
+        (None, json!({"observedGeneration": 2, "conditions": up_to_date}), Some(Exit::Done)),
+        (None, json!({"observedGeneration": 1, "conditions": up_to_date}), None),
+        (None, halted.clone(), Some(Exit::Trouble)),
+        (Some("1"), halted, None),
+    ] {
+        let annotations = retry.map_or(json!({}), |retry| json!({names::RETRY: retry}));
+        let pool = json!({"metadata": {"generation": 2, "annotations": annotations}, "status": status});
+        assert_eq!(wait::outcome(&serde_json::from_value(pool).unwrap()), exit);
+    }
+}
+
+#[test]
+fn a_wrong_name_suggests_the_nearest() {
+    let pools = [parse_pool(pool(json!({})).to_string().as_bytes()).unwrap()];
+    let error = |name| by_name("pool", name, pools.iter()).unwrap_err().to_string();
+    assert_eq!(error("wrokers"), r#"there is no pool "wrokers"; did you mean "workers"?"#);
+    assert_eq!(error("gpu"), r#"there is no pool "gpu""#);
+}

@@ -1,0 +1,73 @@
+//! `kubectl bootc wait`: for pipelines.
+
+use std::time::Duration;
+
+use bootc_coordinator::Pool;
+use bootc_shared::{daemon, record::is_new_retry};
+
+use crate::{
+    Exit,
+    cluster::{Cluster, by_name},
+    output::say,
+    survey::condition,
+};
+
+const POLL: Duration = Duration::from_secs(1);
+
+/// Waits until a pool's present spec is rolled out
+///
+/// Exits 0 when it is, 3 as soon as the rollout halts or the spec is invalid, and 4 when the time runs out.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  kubectl apply -f pool.yaml && kubectl bootc wait workers --timeout 2h")]
+pub struct Flags {
+    pool: String,
+    /// How long to wait [default: no limit]
+    #[arg(long, value_parser = daemon::duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+}
+
+pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<Exit> {
+    let began = tokio::time::Instant::now();
+    let mut said = None;
+    loop {
+        match cluster.apis.pools.list().await {
+            Ok(pools) => {
+                let pool = by_name("pool", &flags.pool, pools.iter())?;
+                let line = condition(pool, "Ready").map_or("No coordinator has seen the pool yet.".to_owned(), |it| {
+                    format!("{}: {}", it.reason, it.message)
+                });
+                if said.as_ref() != Some(&line) && is_current(pool) || said.is_none() && !is_current(pool) {
+                    say(if is_current(pool) {
+                        &line
+                    } else {
+                        "Waiting for the coordinator to see the pool's latest change."
+                    });
+                    said = Some(if is_current(pool) { line } else { String::new() });
+                }
+                if let Some(exit) = outcome(pool) {
+                    return Ok(exit);
+                }
+            }
+            // The rollout may be rebooting the very API server that we ask.
+            Err(error) if said.is_some() && error.code.is_none_or(|code| code == 429 || code >= 500) => {}
+            Err(error) => return Err(error.into()),
+        }
+        if flags.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+            say(format!("The time ran out. `kubectl bootc why pool/{}` says what holds it.", flags.pool));
+            return Ok(Exit::TimedOut);
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Annotations do not change the generation, so a retry is looked for apart.
+fn is_current(pool: &Pool) -> bool {
+    pool.status.observed_generation == pool.generation && !is_new_retry(&pool.retry, &pool.status.observed_retry)
+}
+
+pub fn outcome(pool: &Pool) -> Option<Exit> {
+    let invalid = condition(pool, "Degraded").is_some_and(|it| it.reason == "InvalidSpec");
+    let done = condition(pool, "UpToDate").is_some_and(|it| it.status == "True");
+    let trouble = invalid || pool.status.halt_reason.is_some();
+    (is_current(pool) && (trouble || done)).then_some(if trouble { Exit::Trouble } else { Exit::Done })
+}

@@ -1,0 +1,330 @@
+//! `kubectl bootc why`: everything that holds a node or a pool, most important first.
+
+use std::collections::BTreeMap;
+
+use bootc_coordinator::{Pool, PoolView, Verdict, Wait};
+use bootc_shared::{
+    node::Node,
+    report::{Cause, Phase, Reason},
+    signal::signal,
+    text::some_of,
+    time::between,
+};
+use serde::Serialize;
+
+use crate::{
+    advice::remedy,
+    cluster::{Cluster, Subject, subject},
+    output::{self, Format, Page, Render, Tone, brief},
+    survey::{Survey, condition},
+};
+
+/// Says what holds a node or a pool, and what would clear it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  kubectl bootc why node-7\n  kubectl bootc why pool/workers")]
+pub struct Flags {
+    #[arg(value_name = "NODE|POOL")]
+    name: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    kind: &'static str,
+    name: String,
+    summary: String,
+    pub holds: Vec<Hold>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Hold {
+    pub reason: String,
+    pub message: String,
+    pub command: Option<String>,
+}
+
+pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> anyhow::Result<()> {
+    let survey = Survey::take(cluster).await?;
+    let asker = Asker { survey: &survey, namespace: &cluster.namespace };
+    let (nodes, pools): (Vec<_>, Vec<_>) = (survey.world.nodes.iter().collect(), survey.world.pools.iter().collect());
+    let answer = match subject(&flags.name, nodes.into_iter(), pools.into_iter())? {
+        Subject::Node(node) => asker.about_node(&node),
+        Subject::Pool(pool) => asker.about_pool(&pool),
+    };
+    output::print(&output::format(&answer, format)?);
+    Ok(())
+}
+
+pub struct Asker<'a> {
+    pub survey: &'a Survey,
+    pub namespace: &'a str,
+}
+
+impl Asker<'_> {
+    pub fn about_node(&self, node: &Node) -> Answer {
+        let (survey, report) = (self.survey, &node.ours.report);
+        let found = survey.views.iter().find_map(|view| {
+            let (_, verdict) = view.nodes.iter().find(|(uid, _)| *uid == node.id.uid)?;
+            Some((survey.world.pools.get(&view.uid)?, view, verdict))
+        });
+        let age = report.since.map_or(String::new(), |since| format!(" for {}", brief(between(since, survey.now))));
+        let state = report.phase.map_or("has no phase".to_owned(), |phase| format!("has been {phase:?}{age}"));
+        let pool_name = found.map(|(pool, ..)| &pool.id.name).or(report.pool.as_ref());
+        let summary = format!(
+            "{} {state}, in {}.",
+            node.id.name,
+            pool_name.map_or("no pool".to_owned(), |pool| format!("pool {pool}"))
+        );
+
+        let mut holds = match found {
+            Some((pool, view, verdict)) => {
+                let mut holds = self.own_holds(node, pool, view, verdict);
+                if !matches!(verdict, Verdict::Wait(Wait::UpToDate | Wait::Updating | Wait::Skipped))
+                    && report.phase != Some(Phase::UpToDate)
+                {
+                    let (first, rest) = self.pool_holds(pool, node.is_gated());
+                    // The pool's own words are fuller than the agent's echo of them.
+                    let is_echo = |hold: &Hold| {
+                        first.iter().chain(&rest).any(|it| it.reason == hold.reason)
+                            || hold.reason == Reason::PoolInvalid.to_string()
+                    };
+                    holds.retain(|hold| !is_echo(hold));
+                    holds = [first, holds, rest].concat();
+                }
+                holds
+            }
+            None => Vec::from_iter(self.reported(node, pool_name.map_or("POOL", |name| name))),
+        };
+        if found.is_none() && holds.is_empty() {
+            holds.push(self.hold(
+                Reason::NoPool.because("No pool with an image selects this node, so it is left as it is."),
+                "",
+                Some(node),
+            ));
+        }
+        Answer { kind: "Node", name: node.id.name.clone(), summary, holds }
+    }
+
+    pub fn about_pool(&self, pool: &Pool) -> Answer {
+        let done = condition(pool, "Ready").is_some_and(|ready| ready.status == "True");
+        let (mut holds, rest) = self.pool_holds(pool, false);
+        holds.extend(rest.into_iter().filter(|_| !done));
+
+        // One example stands for all the nodes that wait for the same thing.
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (node, verdict) in self.survey.members(pool) {
+            let reason = verdict.reason(node);
+            if reason != Reason::RunsTarget || node.is_gated() {
+                let rank = (
+                    !(reason.is_fault() || node.ours.report.phase == Some(Phase::Failed)),
+                    *verdict != Verdict::Wait(Wait::Updating),
+                    reason == Reason::NoFreeSlot,
+                );
+                groups.entry((rank, reason.to_string())).or_default().push((node, verdict));
+            }
+        }
+        let known: Vec<_> =
+            holds.iter().map(|hold| hold.reason.clone()).chain([Reason::PoolInvalid.to_string()]).collect();
+        for group in groups.values() {
+            let ((node, verdict), names) = (group[0], some_of(group.iter().map(|(node, _)| &node.id.name)));
+            let own = self.survey.view(pool).map_or(Vec::new(), |view| self.own_holds(node, pool, view, verdict));
+            holds.extend(
+                own.into_iter()
+                    .find(|hold| !known.contains(&hold.reason))
+                    .map(|hold| Hold { message: format!("{names}: {}", hold.message), ..hold }),
+            );
+        }
+        let summary = format!(
+            "Pool {} has {} of {} nodes updated.",
+            pool.id.name, pool.status.updated_count, pool.status.node_count
+        );
+        Answer { kind: "BootcNodePool", name: pool.id.name.clone(), summary, holds }
+    }
+
+    /// What stops the whole pool, and what only makes it wait.
+    pub fn pool_holds(&self, pool: &Pool, gated: bool) -> (Vec<Hold>, Vec<Hold>) {
+        let name = &pool.id.name;
+        let mut stops = Vec::new();
+        if self.survey.has_leader == Some(false) || pool.status.conditions.is_empty() {
+            let message = "No coordinator is acting on this pool, so no slot is granted or freed.".to_owned();
+            stops.push(Hold {
+                reason: "NoCoordinator".into(),
+                message,
+                command: Some(format!("kubectl get pods -n {} -o wide", self.namespace)),
+            });
+        }
+        let deleting = condition(pool, "Ready").filter(|_| pool.deleting);
+        let fault = condition(pool, "Degraded")
+            .filter(|it| it.status == "True" && !matches!(&*it.reason, "NodeDegraded" | "NodeConflict"));
+        stops.extend(deleting.or(fault).map(|condition| {
+            let command = match &*condition.reason {
+                "Deleting" => None,
+                "RolloutHalted" if pool.rejected.is_some() && pool.status.failures.is_empty() => {
+                    Some(format!("kubectl annotate bnp {name} bootc.dev/rejected-"))
+                }
+                "RolloutHalted" => remedy(&Reason::RolloutHalted, name, None, self.namespace),
+                _ => remedy(&Reason::PoolInvalid, name, None, self.namespace),
+            };
+            Hold { reason: condition.reason.clone(), message: condition.message.clone(), command }
+        }));
+        if pool.paused_by_annotation {
+            stops.push(self.hold(
+                Reason::Paused.because(format!("The pool {name} is paused by its annotation.")),
+                name,
+                None,
+            ));
+        } else if pool.paused {
+            let command = Some(format!(
+                r#"kubectl patch bnp {name} --type=merge -p '{{"spec":{{"rollout":{{"paused":false}}}}}}'"#
+            ));
+            stops.push(Hold {
+                reason: Reason::Paused.to_string(),
+                message: format!("The pool {name} is paused by its spec."),
+                command,
+            });
+        }
+        let obstacles = self.survey.view(pool).into_iter().flat_map(|view| &view.obstacles);
+        let obstacles = obstacles.filter(|obstacle| {
+            !(gated && obstacle.reason == Reason::OutsideWindow) && pool.status.halt_reason.is_none()
+        });
+        (
+            stops,
+            obstacles.map(|it| self.hold(it.reason.clone().because(format!("{}.", it.message)), name, None)).collect(),
+        )
+    }
+
+    fn own_holds(&self, node: &Node, pool: &Pool, view: &PoolView, verdict: &Verdict) -> Vec<Hold> {
+        let (survey, name) = (self.survey, &pool.id.name);
+        let mut holds = Vec::new();
+        let failure = pool.status.failures.iter().find(|failure| failure.uid == node.id.uid);
+        if let Some(failure) = failure.filter(|_| node.ours.report.phase != Some(Phase::Failed)) {
+            let cause =
+                Reason::from(failure.reason.as_str()).because("The pool counts this node as failed on its target.");
+            holds.push(self.hold(cause, name, Some(node)));
+        }
+        let rebooting = node.ours.report.phase == Some(Phase::Rebooting);
+        if !rebooting && (survey.lacks_agent(node) || node.ours.report.phase.is_none()) {
+            let why = if node.ready { "Its agent is not running, or not ready" } else { "The node is not Ready" };
+            holds.push(self.hold(
+                Reason::NoReport.because(format!("{why}, so what it reports may be out of date.")),
+                name,
+                Some(node),
+            ));
+        }
+        holds.extend(self.reported(node, name));
+        holds.extend(
+            self.planned(node, pool, view, verdict)
+                .filter(|hold| holds.iter().all(|known| known.reason != hold.reason)),
+        );
+        holds
+    }
+
+    fn reported(&self, node: &Node, pool: &str) -> Option<Hold> {
+        let report = &node.ours.report;
+        let reason =
+            report.reason.clone().filter(|reason| !matches!(reason, Reason::WaitingForSlot | Reason::RunsTarget))?;
+        Some(self.hold(reason.because(report.message.as_deref().unwrap_or_default()), pool, Some(node)))
+    }
+
+    /// What only the planner knows. The match has no catch-all, so a new verdict must get its words.
+    pub fn planned(&self, node: &Node, pool: &Pool, view: &PoolView, verdict: &Verdict) -> Option<Hold> {
+        let world = &self.survey.world;
+        let holders = || {
+            some_of(
+                world
+                    .slots
+                    .iter()
+                    .filter(|slot| slot.pool_uid == pool.id.uid)
+                    .map(|slot| &slot.node)
+                    .collect::<std::collections::BTreeSet<_>>(),
+            )
+        };
+        let mut command = None;
+        let message = match verdict {
+            Verdict::Grant(_) => {
+                "Nothing holds it: it is next. If it declined a slot a moment ago, it first waits out a backoff."
+                    .to_owned()
+            }
+            Verdict::Wait(wait) => match wait {
+                Wait::Updating
+                | Wait::UpToDate
+                | Wait::Failed
+                | Wait::Held(_)
+                | Wait::NotStaged
+                | Wait::Deferred(_) => return None,
+                Wait::Skipped => "The node is marked bootc.dev/skip.".to_owned(),
+                Wait::Contested => "More than one pool selects the node.".to_owned(),
+                Wait::Signalled => signal(node, world.claim_of(node), self.survey.now)?.cause.message,
+                Wait::BackingOff => "It declined a slot a moment ago, and waits out a backoff.".to_owned(),
+                Wait::OutsideWindow => "The pool's windows are shut.".to_owned(),
+                Wait::Canary => "The canary goes first.".to_owned(),
+                Wait::HealthCheck => "The health.prometheus query has not said yes.".to_owned(),
+                Wait::OtherDomain => format!("Another topology domain is updating: {}.", holders()),
+                Wait::NoFreeSlot if view.cap == 0 && !node.is_gated() => {
+                    command = remedy(&Reason::PoolInvalid, &pool.id.name, None, self.namespace);
+                    "rollout.maxUnavailable is 0, so there are no slots.".to_owned()
+                }
+                Wait::NoFreeSlot if holders().is_empty() => "Other nodes are ahead of it.".to_owned(),
+                Wait::NoFreeSlot => {
+                    let holder =
+                        world.slots.iter().filter(|slot| slot.pool_uid == pool.id.uid).map(|slot| &slot.node).min();
+                    command = holder.map(|holder| format!("kubectl bootc why node/{holder}"));
+                    format!("Every slot is taken, by {}.", holders())
+                }
+                Wait::ControlPlane => format!(
+                    "Another control-plane node is down or updating: {}.",
+                    some_of(view.control_planes_down.iter().filter(|name| **name != node.id.name))
+                ),
+                Wait::BudgetUsed => {
+                    let culprits: Vec<_> =
+                        world.nodes.iter().filter(|node| view.outages.contains(&node.id.name)).collect();
+                    let is_cordoned =
+                        |node: &Node| node.ready && node.record().is_none_or(|record| record.update.is_none());
+                    command = culprits.first().map(|node| {
+                        format!(
+                            "kubectl {} {}",
+                            if is_cordoned(node) { "uncordon" } else { "bootc skip" },
+                            node.id.name
+                        )
+                    });
+                    let described = culprits.iter().map(|node| {
+                        format!("{} ({})", node.id.name, if is_cordoned(node) { "cordoned" } else { "down" })
+                    });
+                    format!("maxUnavailable is {}, and these nodes use it up: {}.", view.cap, some_of(described))
+                }
+            },
+        };
+        let hold = self.hold(verdict.reason(node).because(message), &pool.id.name, Some(node));
+        Some(Hold { command: command.or(hold.command), ..hold })
+    }
+
+    fn hold(&self, cause: Cause, pool: &str, node: Option<&Node>) -> Hold {
+        Hold {
+            command: remedy(&cause.reason, pool, node, self.namespace),
+            reason: cause.reason.to_string(),
+            message: cause.message,
+        }
+    }
+}
+
+impl Hold {
+    pub fn render(&self, page: &mut Page, label: &str) {
+        page.line(0, Tone::Warning, &format!("{label} {}", self.reason));
+        page.say(3, Tone::Plain, &self.message);
+        if let Some(command) = &self.command {
+            page.line(3, Tone::Strong, &format!("$ {command}"));
+        }
+    }
+}
+
+impl Render for Answer {
+    fn render(&self, page: &mut Page) {
+        page.say(0, Tone::Strong, &self.summary);
+        if self.holds.is_empty() {
+            page.say(0, Tone::Good, "Nothing holds it.");
+        }
+        for (index, hold) in self.holds.iter().enumerate() {
+            page.blank();
+            hold.render(page, &format!("{}.", index + 1));
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What one change to a Node means, for Events and metrics.
+
+use std::time::Duration;
+
+use bootc_shared::{
+    claim::Claim,
+    node::Node,
+    record::{Gate, Stage},
+    report::{Phase, Reason},
+    signal::signal,
+    slot::Outcome,
+    time::between,
+};
+use jiff::Timestamp;
+
+use super::events::Event;
+
+#[derive(Debug, PartialEq)]
+pub enum Transition {
+    Event(Event),
+    Took { pool: String, step: &'static str, time: Duration },
+    Failed { pool: String },
+    Lost { pool: String, reason: Reason, evicted: u32 },
+}
+
+/// `after` is `None` if the Node was deleted, and `before` is then its last state.
+pub fn of_node(before: &Node, after: Option<&Node>, claim: Option<&Claim>, now: Timestamp) -> Vec<Transition> {
+    let Some(pool) = before.ours.report.pool.clone().or(after.and_then(|after| after.ours.report.pool.clone())) else {
+        return Vec::new();
+    };
+    let Some(after) = after else { return Vec::from_iter(lost(before, claim, pool, now)) };
+    let (old, new) = (&before.ours.report, &after.ours.report);
+    let stage = |node: &Node| Some(node.record()?.update.as_ref()?.stage.clone());
+    let gate = |node: &Node| node.record()?.gate.clone();
+    let mut transitions = Vec::new();
+    let mut took = |step, start: Option<Timestamp>| {
+        transitions.extend(start.map(|start| Transition::Took { pool: pool.clone(), step, time: between(start, now) }))
+    };
+
+    if (old.phase, new.phase) == (Some(Phase::Staging), Some(Phase::Staged)) {
+        took("staging", old.since);
+    }
+    match (stage(before), stage(after)) {
+        (Some(Stage::Draining), Some(Stage::Committed { .. })) if !after.is_gated() => took("drain", old.since),
+        (Some(Stage::Committed { at, .. }), Some(Stage::Restoring { outcome: Outcome::Updated, .. })) => {
+            took("reboot", Some(at))
+        }
+        _ => {}
+    }
+    let admitted = match (gate(before), gate(after)) {
+        (Some(Gate::Closed { since }), Some(Gate::Admitted { .. })) => Some(since),
+        _ => None,
+    };
+    took("gate", admitted);
+
+    let message = new.message.clone().unwrap_or_default();
+    let mut tell = |reason: String, warns, message: &str| {
+        transitions.push(Transition::Event(Event::on_node(after, reason, warns, message)))
+    };
+    match new.phase.filter(|_| old.phase != new.phase || old.desired_image != new.desired_image) {
+        Some(phase @ (Phase::Staging | Phase::Staged | Phase::Draining | Phase::Rebooting)) => {
+            tell(format!("{phase:?}"), false, &message)
+        }
+        Some(Phase::UpToDate)
+            if stage(before).is_some()
+                && after.record().is_some_and(|record| {
+                    record.ended.as_ref().is_some_and(|ending| ending.outcome == Outcome::Updated)
+                }) =>
+        {
+            tell(
+                "Updated".to_owned(),
+                false,
+                &format!("The node runs {}.", new.booted_image.as_deref().unwrap_or_default()),
+            );
+        }
+        Some(Phase::Failed) => tell("UpdateFailed".to_owned(), true, &message),
+        Some(Phase::UpToDate | Phase::Verifying | Phase::Unmanaged) | None => {}
+    }
+    if admitted.is_some() || (before.ours.tainted && !after.ours.tainted && gate(before).is_none()) {
+        tell("Admitted".to_owned(), false, "The taint bootc.dev/os-not-ready is lifted.");
+    }
+    // bootc-operator's reasons, where it has one.
+    match new.reason.as_ref().filter(|_| old.reason != new.reason) {
+        Some(Reason::PdbBlocked) => tell("DrainBlockedByPDB".to_owned(), true, &message),
+        Some(Reason::DrainTimedOut) => tell("DrainFailed".to_owned(), true, &message),
+        Some(reason) if reason.is_fault() || *reason == Reason::RollingBack => tell(reason.to_string(), true, &message),
+        _ => {}
+    }
+    transitions
+}
+
+/// A node that an autoscaler took while we were updating it, or had just stood down for it.
+fn lost(node: &Node, claim: Option<&Claim>, pool: String, now: Timestamp) -> Option<Transition> {
+    let record = node.record()?;
+    let evicted = record.update.as_ref().map(|update| update.evicted).or_else(|| record.ended.as_ref()?.evicted)?;
+    Some(Transition::Lost { pool, reason: signal(node, claim, now)?.cause.reason, evicted })
+}
+
+#[cfg(test)]
+mod tests {
+    use bootc_shared::{
+        record::{Ending, Record},
+        stored::Stored,
+    };
+
+    use super::*;
+
+    fn node(phase: Phase, reason: Reason) -> Node {
+        let mut node = Node::default();
+        let report = &mut node.ours.report;
+        (report.pool, report.phase, report.reason, report.since) =
+            (Some("workers".into()), Some(phase), Some(reason), Some(Timestamp::UNIX_EPOCH));
+        node
+    }
+
+    #[test]
+    fn a_change_is_told_once_and_a_repeat_not_at_all() {
+        let now = Timestamp::from_second(90).unwrap();
+        let (staging, staged) = (node(Phase::Staging, Reason::Pulling), node(Phase::Staged, Reason::WaitingForSlot));
+        let took = Transition::Took { pool: "workers".into(), step: "staging", time: Duration::from_secs(90) };
+        assert_eq!(
+            of_node(&staging, Some(&staged), None, now),
+            [took, Transition::Event(Event::on_node(&staged, "Staged".into(), false, ""))]
+        );
+        assert_eq!(of_node(&staged, Some(&staged), None, now), []);
+    }
+
+    #[test]
+    fn only_a_node_that_we_had_begun_on_is_lost() {
+        let claim = Claim { disruption: Some("Drifted".into()), ..Claim::default() };
+        for evicted in [None, Some(3)] {
+            let mut node = node(Phase::Staged, Reason::AutoscalerSignal);
+            let ended = Some(Ending { slot_uid: String::new(), outcome: Outcome::Declined, evicted, backoff: None });
+            node.ours.record = Stored::Present(Record { ended, ..Record::default() });
+            let lost =
+                evicted.map(|evicted| Transition::Lost { pool: "workers".into(), reason: "Drifted".into(), evicted });
+            assert_eq!(of_node(&node, None, Some(&claim), Timestamp::UNIX_EPOCH), Vec::from_iter(lost));
+        }
+    }
+}

@@ -148,7 +148,6 @@ fn it_reads_the_status_however_that_is_written() {
 }
 
 #[test]
-#[expect(clippy::explicit_write, reason = "the test runner would swallow `eprintln!`")]
 fn systemd_accepts_the_units() {
     let verify =
         Command::new("systemd-analyze").args(["verify", "--man=no"]).args([TIMER, SERVICE].map(path_of)).output();

@@ -7,5 +7,6 @@ mod admission_policies;
 mod chart;
 mod cleanup;
 mod helm_release;
+mod neighbours;
 mod newer_formats;
 mod shell;

@@ -62,6 +62,13 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
+# Events about Nodes and pools, which have no namespace, live in `default`.
+metadata: {name: bootc-events, namespace: default}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
 metadata: {name: bootc-agent, namespace: "bootc-system"}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [bootc-targets], verbs: [get, list, watch]}
@@ -72,6 +79,12 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: bootc-coordinator, namespace: "bootc-system"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-coordinator}
+subjects: [{kind: ServiceAccount, name: bootc-coordinator, namespace: "bootc-system"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: bootc-events, namespace: "default"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-events}
 subjects: [{kind: ServiceAccount, name: bootc-coordinator, namespace: "bootc-system"}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

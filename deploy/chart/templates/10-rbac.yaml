@@ -42,6 +42,15 @@ rules:
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, patch]}
 ---
 {{ include "bootc.binding" (list . "ClusterRole" "bootc-coordinator" "" "bootc-coordinator") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+# Events about Nodes and pools, which have no namespace, live in `default`.
+metadata: {name: bootc-events, namespace: default}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+{{ include "bootc.binding" (list . "Role" "bootc-events" "default" "bootc-coordinator") }}
 {{- range without (.Values.pullSecretNamespaces | default list) $namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

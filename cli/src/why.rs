@@ -85,7 +85,7 @@ impl Asker<'_> {
                     // The pool's own words are fuller than the agent's echo of them.
                     let is_echo = |hold: &Hold| {
                         first.iter().chain(&rest).any(|it| it.reason == hold.reason)
-                            || hold.reason == Reason::PoolInvalid.to_string()
+                            || (hold.reason == Reason::PoolInvalid.to_string() && !first.is_empty())
                     };
                     holds.retain(|hold| !is_echo(hold));
                     holds = [first, holds, rest].concat();

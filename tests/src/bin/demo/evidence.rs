@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use promises::{Event, History, HostEvent, Kind};
+use promises::{Actor, Event, History, HostEvent, Kind};
 
 use crate::live::Row;
 
@@ -61,6 +61,19 @@ pub fn gated_until_last_boot(history: &History, node: &str) -> bool {
     let boots = history.host_events(node).filter(|(_, event)| matches!(event, HostEvent::Booted { .. }));
     let lifted = history.node(node).find(|(_, node, _)| !Row::of(node).gated);
     lifted.zip(boots.last()).is_some_and(|((lifted, _, by), (booted, _))| by.is_ours() && lifted > booted)
+}
+
+/// Whether the host ran `bootc rollback` just once, in a boot during which our agent never wrote to its Node.
+pub fn rolled_back_unattended(history: &History, node: &str) -> bool {
+    let events = || history.host_events(node);
+    let toggles = events().filter(
+        |(_, event)| matches!(event, HostEvent::Command { argv, by_hand: false } if argv == &["bootc", "rollback"]),
+    );
+    let [(toggled, _)] = toggles.collect::<Vec<_>>()[..] else { return false };
+    let boots = events().filter(|(at, event)| *at < toggled && matches!(event, HostEvent::Booted { .. }));
+    boots.last().is_some_and(|(booted, _)| {
+        !history.node(node).any(|(at, _, by)| by == Actor::Agent && (booted..toggled).contains(&at))
+    })
 }
 
 /// Every version of the Node, as it would be shown.

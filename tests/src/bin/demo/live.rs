@@ -27,6 +27,8 @@ pub struct Row {
     pub gated: bool,
     pub protected: bool,
     pub cordoned: bool,
+    /// Its kubelet has stopped reporting, so its annotations are stale.
+    pub silent: bool,
 }
 
 impl Row {
@@ -34,6 +36,7 @@ impl Row {
         let annotations = &node["metadata"]["annotations"];
         let ours = |key| annotations[format!("bootc.dev/{key}")].as_str().unwrap_or("-").to_owned();
         let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
+        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
         Self {
             version: ours("booted-version"),
             phase: ours("phase"),
@@ -41,12 +44,18 @@ impl Row {
             gated: taints.any(|taint| taint["key"] == GATE_TAINT),
             protected: PROTECTIONS.iter().any(|key| annotations[key] == "true"),
             cordoned: node["spec"]["unschedulable"] == true,
+            silent: conditions.any(|it| it["type"] == "Ready" && it["status"] == "Unknown"),
         }
     }
 
     /// Whether the node takes work on this image, with nothing of an update left on it.
+    pub fn takes_work_on(&self, version: &str) -> bool {
+        self.version == version && !(self.gated || self.protected || self.cordoned || self.silent)
+    }
+
+    /// Whether it does so on its pool's image.
     pub fn serves(&self, version: &str) -> bool {
-        self.version == version && self.phase == "UpToDate" && !(self.gated || self.protected || self.cordoned)
+        self.phase == "UpToDate" && self.takes_work_on(version)
     }
 
     fn marks(&self) -> String {
@@ -79,7 +88,7 @@ impl Live {
 
     /// Follows the Nodes in silence until `count` of them serve on `version`, then lists them.
     pub async fn list_once_serving(&mut self, count: usize, version: &str) -> Result<()> {
-        self.follow(count, version, |_, _| {}).await?;
+        self.follow(count, &format!("to serve on {version}"), |row| row.serves(version), |_, _| {}).await?;
         self.print_header();
         self.rows.keys().for_each(|name| self.print(name));
         Ok(())
@@ -87,13 +96,24 @@ impl Live {
 
     /// Prints each change until `count` Nodes serve on `version`.
     pub async fn show_until_serving(&mut self, count: usize, version: &str) -> Result<()> {
-        self.print_header();
-        self.follow(count, version, Self::print).await
+        self.show_until(count, &format!("to serve on {version}"), |row| row.serves(version)).await
     }
 
-    async fn follow(&mut self, count: usize, version: &str, changed: impl Fn(&Self, &str)) -> Result<()> {
+    /// Prints each change until `count` Nodes are `done`; `what` says that in words.
+    pub async fn show_until(&mut self, count: usize, what: &str, done: impl Fn(&Row) -> bool) -> Result<()> {
+        self.print_header();
+        self.follow(count, what, done, Self::print).await
+    }
+
+    async fn follow(
+        &mut self,
+        count: usize,
+        what: &str,
+        done: impl Fn(&Row) -> bool,
+        changed: impl Fn(&Self, &str),
+    ) -> Result<()> {
         let follow = async {
-            while self.rows.values().filter(|row| row.serves(version)).count() < count {
+            while self.rows.values().filter(|row| done(row)).count() < count {
                 // After an error the watcher starts again by itself.
                 let Ok(node) = self.changes.next().await.context("the watch on Nodes ended")? else { continue };
                 let (name, row) = (node.name_any(), Row::of(&json!(node)));
@@ -104,7 +124,7 @@ impl Live {
             Ok(())
         };
         let outcome = tokio::time::timeout(PATIENCE, follow).await.ok();
-        outcome.with_context(|| format!("waited in vain for {count} nodes to serve on {version}"))?
+        outcome.with_context(|| format!("waited in vain for {count} nodes {what}"))?
     }
 
     fn print_header(&self) {
@@ -113,6 +133,7 @@ impl Live {
 
     fn print(&self, name: &str) {
         let Some(row @ Row { version, phase, reason, .. }) = self.rows.get(name) else { return };
+        let reason = if row.silent { "(the node is NotReady)" } else { reason };
         let down = self.rows.values().filter(|row| row.cordoned).count();
         let (seconds, marks) = (self.screen.seconds(), row.marks());
         let phase = self.screen.paint(row.tone(), &format!("{phase:<9}"));

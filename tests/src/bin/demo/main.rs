@@ -1,5 +1,6 @@
 //! The demo: plays a scenario on a testbed, shows it live, and judges it by its recorded history.
 
+mod bad_image;
 mod evidence;
 mod live;
 mod rollout;
@@ -43,18 +44,22 @@ struct Cli {
 enum Scenario {
     /// Six nodes follow a tag two at a time, then a stale node joins
     Rollout,
+    /// An image kills the kubelet: one node is touched and comes back by itself
+    BadImage,
 }
 
 impl Scenario {
     fn options(self) -> Options {
         match self {
             Self::Rollout => rollout::options(),
+            Self::BadImage => bad_image::options(),
         }
     }
 
     async fn play(self, testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
         match self {
             Self::Rollout => rollout::play(testbed, screen).await,
+            Self::BadImage => bad_image::play(testbed, screen).await,
         }
     }
 }

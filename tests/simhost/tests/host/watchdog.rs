@@ -1,13 +1,14 @@
 //! The shipped watchdog by itself: its script on a simulated host, and its units before systemd's own checker.
 
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 use simhost::HostEventKind;
 
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, until};
 use crate::registry::digest;
 
 pub const TIMER: &str = "bootc-rollout-watchdog.timer";
@@ -37,6 +38,16 @@ impl Fixture {
         f.reboot();
         f.arm(0, digest(&f.v2), digest(&f.v1));
         f
+    }
+
+    fn instead_of_sleeping(&self, command: &str) {
+        let sleep = self.host.bin_dir().join("sleep");
+        // It is a link to this machine's program, which must not be written through.
+        std::fs::remove_file(&sleep).unwrap();
+        // A child writes it: a file that this process had open could be busy when it is run.
+        let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0""#;
+        assert!(Command::new("/bin/sh").args(["-c", write]).arg(&sleep).arg(command).status().unwrap().success());
+        std::fs::set_permissions(&sleep, PermissionsExt::from_mode(0o755)).unwrap();
     }
 
     /// Runs the script to its end, and gives what it ran besides `bootc status`.
@@ -87,12 +98,21 @@ fn it_does_nothing_unless_it_is_armed_for_the_booted_digest() {
 #[test]
 fn a_confirmation_during_its_wait_ends_it() {
     let f = Fixture::updated();
-    let sleep = f.host.bin_dir().join("sleep");
-    std::fs::remove_file(&sleep).unwrap();
-    // Without an interpreter line, the shell runs this itself.
-    std::fs::write(&sleep, ": >./armed\n").unwrap();
-    std::fs::set_permissions(&sleep, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    f.instead_of_sleeping(": >./armed");
     assert_eq!(f.watchdog_actions(), NOTHING);
+}
+
+#[test]
+fn it_outlasts_a_failing_bootc() {
+    let f = Fixture::updated();
+    f.faults(|faults| faults.status_fails = true);
+    f.instead_of_sleeping(": >./waited");
+    std::thread::scope(|scope| {
+        let watchdog = scope.spawn(|| f.watchdog_actions());
+        until("it waits", || f.has("var/lib/bootc-rollout/waited"));
+        f.faults(|faults| faults.status_fails = false);
+        assert_eq!(watchdog.join().unwrap(), GOES_BACK);
+    });
 }
 
 #[test]

@@ -17,8 +17,9 @@ build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
 	$(CARGO) build --locked --workspace
 
+# SCENARIO=bad-image runs the other one.
 demo: build
-	$(CARGO) run --locked --quiet --bin demo
+	$(CARGO) run --locked --quiet --bin demo -- $(SCENARIO)
 
 test: build
 	$(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
@@ -32,7 +33,7 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
 
-# Rewrites the files under deploy/ that are made from others.
+# Rewrites the files that are made from others: the CRD, the manifests and the snapshots.
 generate:
 	REGENERATE=1 $(CARGO) test --locked --workspace the_shipped_
 

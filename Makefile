@@ -2,7 +2,7 @@
 
 CARGO ?= cargo
 # An end-to-end test mostly waits, so more run at once than there are cores.
-TEST_THREADS ?= 6
+TEST_THREADS ?= 5
 
 # For static, image, push and dist:
 #   TARGET     the Rust target; this machine's by default. Another one needs its C compiler and linker

@@ -78,6 +78,15 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
             "the records on {unreadable} are damaged or from a newer release, and were kept; use a newer plugin, or check the cordon and annotations and delete the record by hand"
         );
     }
+    let is_guarded = |node: &&Node| {
+        node.record().and_then(|record| record.update.as_ref()).is_some_and(|update| update.policy.watchdog)
+    };
+    for node in nodes.iter().filter(is_guarded) {
+        say(format!(
+            "Warning: the watchdog of {} may be armed, and would roll it back and reboot it. To disarm it, run there: rm -r /var/lib/bootc-rollout",
+            node.id.name
+        ));
+    }
     if sweep.done == 0 {
         say("Nothing of bootc-rollout's is left to undo.");
     } else if nodes.iter().any(|node| node.record().is_some()) {

@@ -105,6 +105,12 @@ impl TryFrom<PoolSpec> for Settings {
     /// The schema refuses much of this already, but the CRD may be an older one, or the user's own.
     fn try_from(spec: PoolSpec) -> Result<Self, String> {
         let policy = policy(spec.clone())?;
+        let (delay, timeout) = (policy.load_balancer_delay_seconds, policy.drain_timeout_seconds);
+        if timeout > 0 && delay >= timeout {
+            return Err(format!(
+                "drain.loadBalancerDelay: {delay} s leaves no time to drain; keep it below rollout.drainTimeoutSeconds, {timeout}"
+            ));
+        }
         let (rollout, join) = (spec.rollout.unwrap_or_default(), spec.join.unwrap_or_default());
         spec.node_selector.validate().map_err(at("nodeSelector"))?;
         let image: ImageRef = spec.image.reference.parse().map_err(at("image.ref"))?;
@@ -367,6 +373,7 @@ mod tests {
             (json!({"health": {"nodeConditions": [{"type": "A", "status": "no"}]}}), "health.nodeConditions: \"no\""),
             (json!({"health": {"prometheus": {"url": "prometheus:9090", "query": "up"}}}), "health.prometheus.url"),
             (json!({"hooks": {"afterBoot": ["a/b"]}}), "hooks.afterBoot: \"a/b\""),
+            (json!({"drain": {"loadBalancerDelay": "30m"}}), "drain.loadBalancerDelay: 1800 s"),
             (json!({"image": 5}), "spec: invalid type"),
         ] {
             let error = settings(spec).unwrap_err();

@@ -78,6 +78,8 @@ pub enum Hold {
 pub enum Retreat {
     Active,
     Paused,
+    /// `maxFailures` nodes have failed on the way back too.
+    Halted,
 }
 
 /// The parts of a pool's spec that agents act on.
@@ -150,7 +152,11 @@ impl Entry {
     /// What keeps a node from starting on its goal.
     pub fn hold_on(&self, gated: bool) -> Option<Hold> {
         match self.fallback(gated) {
-            Some(_) => (!gated && self.retreat == Some(Retreat::Paused)).then_some(Hold::Paused),
+            Some(_) => match self.retreat.filter(|_| !gated)? {
+                Retreat::Active => None,
+                Retreat::Paused => Some(Hold::Paused),
+                Retreat::Halted => Some(Hold::Halted),
+            },
             None => self.hold.filter(|hold| *hold != Hold::Canary),
         }
     }

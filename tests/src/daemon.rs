@@ -41,7 +41,7 @@ const COORDINATOR_FLAGS: &[&str] = &[
     "--allow-insecure-registry",
     "--tag-resolution-interval=2s",
     "--registry-timeout=5s",
-    "--leader-lease-duration=6s",
+    "--leader-lease-duration=12s",
     "--offer-timeout=8s",
     "--slot-duration=6s",
     "--decline-backoff=1s",

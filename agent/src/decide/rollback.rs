@@ -37,11 +37,30 @@ impl Pass<'_> {
             // One try only: a second could not end differently, and might loop.
             update.stage = Stage::Broken { boot: failed_boot.clone(), since: self.clock.now };
             self.say(Phase::Failed, cause);
-        } else if self.tend_watchdog(None) && self.may_reboot_again(update, going_back) {
+        } else if self.may_reboot_again(update, going_back) && self.tend_watchdog(None) {
             // The command is a toggle, so the host's word decides whether it has been run, never our memory.
             let toggle = HostAction::RollBack { failed: update.to.clone(), previous: update.from.clone() };
             self.act_on_host(if facts.status.rollback_queued { HostAction::Reboot } else { toggle });
         }
+    }
+
+    /// The watchdog can fire just as the node is verified. Returns the stage that its act has really put the update in.
+    pub(super) fn overtaken_by_watchdog(&mut self, update: &Update) -> Option<Stage> {
+        let facts = self.facts().filter(|_| update.policy.watchdog)?;
+        if facts.status.booted.as_ref().is_none_or(|booted| booted.digest != update.to) {
+            // A boot that is not this one, so that verification starts again.
+            return Some(Stage::Committed {
+                boot: BootIdentity { id: String::new(), soft_reboots: None },
+                at: self.clock.now,
+            });
+        }
+        facts.status.rollback_queued.then(|| {
+            self.blame_image(
+                update,
+                Reason::RolledBack.because("The update was confirmed too late for the host's watchdog."),
+            );
+            Stage::RollingBack { boot: facts.system.boot.clone(), at: self.clock.now }
+        })
     }
 
     /// Why the pool's watchdog cannot be armed on this host.

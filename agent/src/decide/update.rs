@@ -120,7 +120,11 @@ impl<'a> Pass<'a> {
     }
 
     fn wait_in_drain(&mut self, update: &mut Update, waiting: Cause) {
-        if update.policy.drain_timeout().is_none_or(|limit| !self.clock.elapsed(update.started, limit)) {
+        let untried = waiting.reason == Reason::WaitingForLoadBalancers
+            || (matches!(self.action, Some(Action::Evict(_))) && self.memory.evictions.tried_at.is_none());
+        // Pods get their chance to leave before they are rebooted over.
+        let lenient = untried && update.policy.on_drain_timeout == OnDrainTimeout::Force;
+        if lenient || update.policy.drain_timeout().is_none_or(|limit| !self.clock.elapsed(update.started, limit)) {
             return self.say(Phase::Draining, waiting);
         }
         self.action = None;
@@ -251,6 +255,14 @@ impl<'a> Pass<'a> {
         self.say(phase, cause.clone());
         // This is the confirmation: the watchdog must not outlast the cordon.
         if !self.tend_watchdog(None) {
+            return;
+        }
+        let serves_again = !self.record.owned.any_of(Field::DRAIN) && update.lane == Lane::Update;
+        if outcome == Outcome::Updated
+            && !serves_again
+            && let Some(stage) = self.overtaken_by_watchdog(update)
+        {
+            self.record.update = Some(Box::new(Update { stage, ..update.clone() }));
             return;
         }
         if self.record.owned.any_of(Field::DRAIN) {

@@ -27,7 +27,13 @@ impl Pass<'_> {
             update.policy.reboot_timeout_seconds, waiting.message
         ));
         self.blame_image(update, cause.clone());
-        match self.facts().filter(|_| update.policy.roll_back_node && self.can_roll_back(update)) {
+        // On the pool's way back, the image that we left is the bad one.
+        let left_bad_image = self
+            .pool()
+            .filter(|pool| pool.retreat.is_some())
+            .and_then(|pool| pool.target.as_ref())
+            .is_some_and(|bad| bad.includes(&update.from));
+        match self.facts().filter(|_| update.policy.roll_back_node && !left_bad_image && self.can_roll_back(update)) {
             Some(facts) => update.stage = Stage::RollingBack { boot: facts.system.boot.clone(), at: self.clock.now },
             None => {
                 update.stage = Stage::Broken { boot: left.clone(), since: self.clock.now };
@@ -59,12 +65,20 @@ impl Pass<'_> {
             update.stage = Stage::Committed { boot: left.clone(), at: self.clock.now };
             return false;
         };
-        if self.membership().is_some() && self.pool().is_none() {
+        // Someone freed its slot and let it back in, so it queues for the next image like any other node.
+        let wants_another =
+            self.pool().and_then(|pool| pool.goal(self.is_gated())).is_some_and(|goal| goal.image != update.image);
+        let released = self.slot_of(update).is_none() && !self.seen.node.skip && wants_another;
+        if released || (self.membership().is_some() && self.pool().is_none()) {
             end(update, Outcome::Failed, cause);
             return false;
         }
         self.say(Phase::Failed, self.autoscaler_blocker(update.evicted).unwrap_or(cause));
-        self.add_note("It keeps its cordon and its slot.");
+        self.add_note(if self.slot_of(update).is_some() {
+            "It keeps its cordon and its slot."
+        } else {
+            "It keeps its cordon."
+        });
         if self.move_on(update) {
             return true;
         }
@@ -91,7 +105,11 @@ impl Pass<'_> {
         };
         self.ours.report.desired_image = Some(goal.image.to_string());
         let credentials = self.tend_credentials(Some(pool));
-        if let Some(waiting) = self.stage(pool, goal, credentials).err().or_else(|| self.blocker(pool, update.evicted))
+        if let Some(waiting) = self
+            .stage(pool, goal, credentials)
+            .err()
+            .or_else(|| self.blocker(pool, update.evicted))
+            .or_else(|| self.outside_window(pool))
         {
             self.add_note(&waiting.message);
             return false;

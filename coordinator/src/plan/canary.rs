@@ -13,16 +13,18 @@ use super::{
 /// Whether a canary that had been verified has stopped being well. One that an autoscaler is taking says nothing about the image.
 pub fn has_turned_unhealthy(member: &Member) -> bool {
     let ailing = !member.node.ready || member.node.ours.report.reason == Some(Reason::HealthCheckFailed);
-    member.runs_target && member.update().is_none() && ailing && !member.signalled
+    member.runs_target && member.update().is_none() && ailing && !member.signalled && !member.node.skip
 }
 
 impl Pass<'_> {
-    /// The canary's state after this pass; `None` if the target needs none. It can pass only while `may_pass`.
+    /// The canary's state after this pass; `None` if the target needs none. Agents watch their health only while the
+    /// canary is all that holds the rollout, so only then `may_soak`.
     pub(super) fn follow_canary(
         &mut self,
         rollout: &Rollout,
         members: &[Member],
         may_pass: bool,
+        may_soak: bool,
     ) -> Option<CanaryStatus> {
         let Rollout { settings, entry, target, ledger, .. } = *rollout;
         let wanted = settings.canary.as_ref()?;
@@ -35,8 +37,9 @@ impl Pass<'_> {
             member.slot.is_some_and(|slot| slot.image.as_ref() == Some(&target.image))
                 || member.update().is_some_and(|update| update.image == target.image)
         };
-        let listed =
-            |member: &Member| canary.nodes.contains(&member.node.id.uid) && member.runs_target && !member.signalled;
+        let listed = |member: &Member| {
+            canary.nodes.contains(&member.node.id.uid) && member.runs_target && !member.signalled && !member.node.skip
+        };
         let (birds, others): (Vec<_>, Vec<_>) = members.iter().partition(|member| on_its_way(member) || listed(member));
         canary.nodes = birds.iter().map(|member| member.node.id.uid.clone()).collect();
 
@@ -46,7 +49,8 @@ impl Pass<'_> {
             let passed = may_pass && none_left && others.iter().any(|member| member.runs_target && member.node.ready);
             return Some(CanaryStatus { passed, ..CanaryStatus::default() });
         }
-        if !(birds.len() >= wanted.nodes || none_left)
+        if !may_soak
+            || !(birds.len() >= wanted.nodes || none_left)
             || birds.iter().any(|member| !member.runs_target || member.update().is_some())
         {
             return Some(CanaryStatus { soaking_since: None, ..canary });
@@ -57,7 +61,7 @@ impl Pass<'_> {
         let health = self.health(rollout.pool, if over { end } else { Timestamp::MIN });
         // The soak is an unbroken stretch of health, so an alert starts it again.
         canary.soaking_since = Some(since).filter(|_| !matches!(health, Verdict::Unhealthy(_)));
-        canary.passed = may_pass && over && health == Verdict::Healthy;
+        canary.passed = over && health == Verdict::Healthy;
         Some(canary)
     }
 }

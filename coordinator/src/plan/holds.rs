@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use bootc_shared::{
     image::Target,
     report::Reason,
-    targets::{Entry, Hold, Targets},
+    targets::{Entry, Hold, Retreat, Targets},
     text::some_of,
     time::after,
 };
 
-use super::{Pass, ledger::Ledger};
+use super::{Pass, ledger::Ledger, member::Member};
 use crate::{
     pool::{Pool, Settings},
     world::World,
@@ -35,7 +35,10 @@ pub struct Rollout<'a> {
 
 impl Pass<'_> {
     pub(super) fn holds(&mut self, rollout: &Rollout) -> Vec<Held> {
-        [self.too_young(rollout), unapproved(rollout), other_pools(rollout, self.world)].into_iter().flatten().collect()
+        // Pointing the ref back at what the whole pool ran is the way out of a bad rollout, and needs no new trust.
+        let trusted = is_deployed(rollout.pool, rollout.target);
+        let distrust = if trusted { [None, None] } else { [self.too_young(rollout), unapproved(rollout)] };
+        distrust.into_iter().chain([other_pools(rollout, self.world)]).flatten().collect()
     }
 
     fn too_young(&mut self, Rollout { settings, entry, target, ledger, .. }: &Rollout) -> Option<Held> {
@@ -67,10 +70,10 @@ fn other_pools(Rollout { settings, entry, target, targets, .. }: &Rollout, world
         // Two pools on one tag see it move at different times.
         let behind = theirs.is_some_and(|theirs| theirs.source == entry.source) && digest != Some(target.digest());
         status.observed_generation == other.generation
-            && status.conditions.iter().any(|condition| condition.kind == "UpToDate" && condition.status == "True")
-            && status.deployed_digest == digest.map(ToString::to_string)
-            && status.canary.as_ref().is_none_or(|canary| canary.passed || canary.nodes.is_empty())
-            && status.halt_reason.is_none()
+            // Not `UpToDate`, which every node that joins that pool would switch off for a while.
+&& digest.is_some_and(|digest| status.deployed_digest == Some(digest.to_string()))
+&& status.canary.as_ref().is_none_or(|canary| canary.passed || canary.nodes.is_empty())
+            && status.conditions.iter().all(|condition| condition.kind != "Stalled" || condition.status != "True")
             && !behind
     };
     let awaited = some_of(settings.after.iter().filter(|name| !named(world, name).is_some_and(is_done)));
@@ -78,6 +81,36 @@ fn other_pools(Rollout { settings, entry, target, targets, .. }: &Rollout, world
         hold: Hold::OtherPools,
         reason: Reason::WaitingForPools,
         message: format!("These pools must be up to date first: {awaited}"),
+    })
+}
+
+fn is_deployed(pool: &Pool, target: &Target) -> bool {
+    pool.status.deployed_digest == Some(target.digest().to_string())
+}
+
+/// Whether the nodes of a halted pool return to its last good image.
+pub fn retreat(
+    pool: &Pool,
+    settings: Option<&Settings>,
+    entry: &Entry,
+    members: &[Member],
+    ledger: &Ledger,
+) -> Option<Retreat> {
+    let target = entry.target.as_ref().filter(|_| ledger.halt.is_some())?;
+    let rejected = pool.rejected.as_ref() == Some(target.digest());
+    let Some(settings) = settings else { return (rejected || entry.retreat.is_some()).then_some(Retreat::Paused) };
+    // One late failure must not reboot a whole pool that has long run the image.
+    let established = is_deployed(pool, target) && ledger.canary.as_ref().is_none_or(|canary| canary.passed);
+    if !rejected && (!settings.roll_back_pool || established) {
+        return None;
+    }
+    let failed = |member: &&Member| {
+        entry.last_good.as_ref().and_then(|good| member.node.record()?.failure_on(good.digest())).is_some()
+    };
+    Some(match members.iter().filter(failed).count() {
+        failures if failures >= settings.max_failures => Retreat::Halted,
+        _ if pool.paused => Retreat::Paused,
+        _ => Retreat::Active,
     })
 }
 

@@ -40,9 +40,10 @@ impl Ledger {
         self.failures.iter().any(|failure| failure.uid == uid)
     }
 
-    fn start_again(&mut self) {
-        (self.failures, self.halt) = Default::default();
-        self.canary.take_if(|canary| !canary.passed);
+    /// The canaries stay the same, and soak again.
+    fn resume(&mut self) {
+        self.halt = None;
+        self.canary.iter_mut().for_each(|canary| canary.soaking_since = None);
     }
 
     fn add(&mut self, uid: &str, name: &str, reason: &Reason, retry: Option<String>) {
@@ -68,7 +69,8 @@ impl Pass<'_> {
             canary: status.canary.clone(),
         };
         if is_new_retry(&pool.retry, &status.observed_retry) {
-            ledger.start_again();
+            ledger.failures.clear();
+            ledger.resume();
         }
         let Some(entry) = &mut draft.entry else { return ledger };
         // Good images lost with the ConfigMap come back from the status.
@@ -86,8 +88,7 @@ impl Pass<'_> {
             self.world.nodes.get(&failure.uid).is_some_and(|node| is_new_retry(&node.retry, &failure.retry))
         };
         if ledger.failures.extract_if(.., retried).count() > 0 {
-            ledger.halt = None;
-            ledger.canary.take_if(|canary| !canary.passed);
+            ledger.resume();
         }
 
         for member @ Member { node, .. } in members {
@@ -180,10 +181,11 @@ pub fn follow_good_images(
     }
 
     // A pool that began with a new image has a good one all the same: what its nodes were running.
-    let proven = entry.last_good.as_ref().is_some_and(|good| good.digest() == target.digest());
-    let earlier = if proven { &mut entry.previous_good } else { &mut entry.last_good };
-    if earlier.as_ref().is_none_or(Target::is_inferred) {
-        infer(earlier, healthy().filter(|member| !member.gated && !member.runs_target), is_bad);
+    // That is their agents' word, so it can only ever name the pool's own repository.
+    if entry.last_good.as_ref().is_none_or(Target::is_inferred) {
+        let is_usable =
+            |image: &PinnedImage| !is_bad(&image.digest) && target.image.with_digest(image.digest.clone()) == *image;
+        infer(&mut entry.last_good, healthy().filter(|member| !member.gated && !member.runs_target), is_usable);
     }
 }
 
@@ -191,7 +193,7 @@ pub fn follow_good_images(
 fn infer<'a>(
     good: &mut Option<Target>,
     members: impl Iterator<Item = &'a Member<'a>>,
-    is_bad: impl Fn(&Digest) -> bool,
+    is_usable: impl Fn(&PinnedImage) -> bool,
 ) {
     let mut counts = BTreeMap::<_, usize>::new();
     for Member { node, .. } in members {
@@ -203,15 +205,11 @@ fn infer<'a>(
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     for ((architecture, image), _) in counts {
-        let Some(image) =
-            image.and_then(|image| image.parse::<PinnedImage>().ok()).filter(|image| !is_bad(&image.digest))
-        else {
+        let Some(image) = image.and_then(|image| image.parse::<PinnedImage>().ok()).filter(&is_usable) else {
             continue;
         };
         let good = good.get_or_insert_with(|| image.clone().into());
-        if good.image.with_digest(image.digest.clone()) == image
-            && (good.platforms.is_empty() || good.lacks(architecture))
-        {
+        if good.platforms.is_empty() || good.lacks(architecture) {
             good.platforms.push(Platform { digest: image.digest, architecture: architecture.to_owned() });
         }
     }

@@ -29,7 +29,7 @@ use bootc_shared::{
     report::{Cause, Reason},
     slot::{Lane, Offer, Slot},
     stored::{Stored, Unreadable},
-    targets::{Entry, Hold, Retreat, Targets},
+    targets::{Entry, Hold, Targets},
     time::Clock,
 };
 pub use health::QUERY;
@@ -43,7 +43,7 @@ use self::{
     canary::canary_hold,
     entry::Draft,
     holders::Freed,
-    holds::{Held, Rollout},
+    holds::{Held, Rollout, retreat},
     ledger::Ledger,
     member::{Member, is_busy, is_control_plane},
     memory::Fact,
@@ -275,17 +275,15 @@ impl<'a> Pass<'a> {
             let rollout = Rollout { pool, settings, entry, target, ledger, targets };
             held = self.holds(&rollout);
             cleared = held.is_empty();
-            let canary = self.follow_canary(&rollout, members, ledger.halt.is_none() && entry.hold.is_none());
+            let running = ledger.halt.is_none() && entry.hold.is_none();
+            let canary = self.follow_canary(&rollout, members, running, running && cleared);
             held.extend(canary_hold(&rollout, canary.as_ref().filter(|_| ledger.halt.is_none())));
             ledger.canary = canary;
         }
         entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold).or(held.first().map(|held| held.hold));
         ledger::follow_good_images(entry, members, ledger, pool.rejected.as_ref(), cleared);
 
-        let rejected = entry.target.as_ref().is_some_and(|target| pool.rejected.as_ref() == Some(target.digest()));
-        let goes_back = rejected || settings.map_or(entry.retreat.is_some(), |settings| settings.roll_back_pool);
-        let retreat = if pool.paused || settings.is_none() { Retreat::Paused } else { Retreat::Active };
-        entry.retreat = (ledger.halt.is_some() && goes_back).then_some(retreat);
+        entry.retreat = retreat(pool, settings, entry, members, ledger);
         held
     }
 
@@ -299,17 +297,22 @@ impl<'a> Pass<'a> {
             .iter_mut()
             .filter(|(member, verdict)| matches!(verdict, Verdict::Grant(_)) && is_checked(member))
             .peekable();
+        let mut withheld = Vec::new();
         if checked.peek().is_some() {
             let wanting = Fact::WantsGrant { pool: pool.id.uid.clone() };
             let since = self.since(wanting.clone());
             match self.health(pool, since) {
                 health::Verdict::Healthy => self.forget(&wanting),
                 health::Verdict::Unknown | health::Verdict::Unhealthy(_) => {
-                    checked.for_each(|(_, verdict)| *verdict = Verdict::Wait(Wait::HealthCheck))
+                    for (member, verdict) in checked {
+                        *verdict = Verdict::Wait(Wait::HealthCheck);
+                        withheld.extend(member.node.ready.then_some(&member.node.id.uid));
+                    }
                 }
             }
         }
         self.control_planes_down = queue.control_planes_down;
+        self.control_planes_down.retain(|uid| !withheld.contains(&uid));
         verdicts
     }
 

@@ -6,6 +6,7 @@ use bootc_shared::{
     image::Target,
     pool::{PoolCondition, PoolStatus},
     report::{Cause, Phase, Reason},
+    targets::Retreat,
     text::{one_line, some_of},
     time::whole_seconds,
 };
@@ -258,6 +259,11 @@ fn fault(draft: &Draft, world: &World, ledger: &Ledger, faulty: &[&Member]) -> O
             let failed = if failures.is_empty() { String::new() } else { format!(" Failed: {failures}.") };
             let back = match draft.entry.as_ref().filter(|entry| entry.retreat.is_some()).map(|entry| &entry.last_good)
             {
+                Some(Some(good))
+                    if draft.entry.as_ref().is_some_and(|entry| entry.retreat == Some(Retreat::Halted)) =>
+                {
+                    format!(" The return to {} has stopped too, after maxFailures.", good.image)
+                }
                 Some(Some(good)) => format!(" Nodes return to {}.", good.image),
                 Some(None) => " No good image is known for nodes to return to.".to_owned(),
                 None => String::new(),

@@ -211,3 +211,38 @@ fn the_way_back_stages_the_manifest_that_is_still_on_disk() {
         (Phase::UpToDate, Reason::RunsLastGoodImage)
     );
 }
+
+#[test]
+fn a_watchdog_that_fires_as_the_node_is_verified_is_followed_not_ignored() {
+    let mut rig = ailing();
+    (rig.seen.active_units, rig.facts().status.rollback_queued) = (vec!["gpu.service".into()], true);
+    assert_eq!(rig.settle().says(), (Phase::Rebooting, Reason::RollingBack));
+    assert!(rig.is_on(Field::Cordon));
+    assert_eq!(rig.reboot(false).post_ready().settle().outcome(), Some(Outcome::Failed));
+}
+
+#[test]
+fn a_broken_node_takes_a_fix_only_in_a_window_and_queues_for_it_if_it_was_released() {
+    let broken = || {
+        let mut rig = ailing();
+        rig.facts().status.rollback = None;
+        rig.wait(1200).pool().target = Some(image('c').into());
+        rig
+    };
+    let mut rig = broken();
+    window(&mut rig, "5:00", "6:00");
+    assert!(rig.settle().says().0 == Phase::Failed && rig.is_on(Field::Cordon));
+    let mut rig = broken();
+    rig.seen.slots.clear();
+    assert_eq!(rig.settle().says(), (Phase::Staged, Reason::WaitingForSlot));
+}
+
+#[test]
+fn a_node_is_never_rolled_back_onto_the_image_that_its_pool_is_leaving() {
+    let mut rig = ailing();
+    let pool = rig.pool();
+    (pool.last_good, pool.hold, pool.retreat) =
+        (pool.target.replace(image('a').into()), Some(Hold::Halted), Some(Retreat::Active));
+    assert_eq!(rig.wait(1200).says(), (Phase::Failed, Reason::VerificationTimedOut));
+    assert_eq!(rig.reboots_asked(), 1);
+}

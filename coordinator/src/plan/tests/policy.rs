@@ -197,3 +197,49 @@ fn updated_nodes_return_on_a_rejection_or_a_halt_if_the_pool_says_so() {
         );
     }
 }
+
+#[test]
+fn a_pause_or_a_retry_starts_the_soak_again() {
+    let cases: [Change; 2] = [
+        |rig| rig.pool(|pool| pool.paused = true).wait(1000).pool(|pool| pool.paused = false),
+        |rig| {
+            rig.say("n1", Phase::UpToDate, Reason::HealthCheckFailed).wait(1000).say(
+                "n1",
+                Phase::UpToDate,
+                Reason::RunsTarget,
+            );
+            rig.pool(|pool| pool.retry = Some("1".into()))
+        },
+    ];
+    for change in cases {
+        let mut rig = canary(json!({"rollout": {"canary": {"soak": "10m"}}}));
+        assert!(change(&mut rig).wait(599).holders().is_empty());
+        assert_eq!(rig.wait(1).holders(), ["n2"]);
+    }
+}
+
+#[test]
+fn a_late_failure_sends_no_finished_pool_back() {
+    let mut rig = Rig::new(2, json!({"rollback": {"pool": true}}));
+    rig.update("n1", Outcome::Updated).update("n2", Outcome::Updated);
+    rig.node("n2", |node| node.ours.report.booted_image = Some(image('a').to_string()))
+        .stage("n2", 'b')
+        .update("n2", Outcome::Failed);
+    assert_eq!((rig.entry().hold, rig.entry().retreat), (Some(Hold::Halted), None));
+}
+
+#[test]
+fn the_image_that_the_pool_last_ran_needs_neither_age_nor_approval() {
+    let mut rig = Rig::new(
+        1,
+        json!({"image": {"ref": "r.example/os:stable", "minAge": "1h"}, "rollout": {"approval": "Manual"}}),
+    );
+    assert_eq!(rig.pool(|pool| pool.status.deployed_digest = Some(digest('b').to_string())).settle().holders(), ["n1"]);
+}
+
+#[test]
+fn a_node_cannot_name_another_repository_as_the_good_image() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.node("n1", |node| node.ours.report.booted_image = Some(format!("evil.example/os@{}", digest('a'))));
+    assert_eq!(rig.settle().status().last_good_image, None);
+}

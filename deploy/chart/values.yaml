@@ -43,6 +43,13 @@ registry:
 
 logFormat: text
 
+# See docs/monitoring.md. The labels are for the selectors of your Prometheus and Grafana.
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: {enabled: false, labels: {}}
+  rules: {enabled: false, labels: {}}
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
 agent:
   nodeSelector: {kubernetes.io/os: linux}
   affinity: {}

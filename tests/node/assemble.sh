@@ -23,7 +23,8 @@ for unit in "$here"/guest/usr/local/lib/systemd/system/*; do
     ln -s "${unit#"$here/guest"}" root/etc/systemd/system/multi-user.target.wants/
 done
 # These only cost time, and emulated time is dear.
-for unit in getty.target timers.target ldconfig.service e2scrub_reap.service; do
+rm -r root/etc/systemd/system/timers.target.wants
+for unit in getty.target ldconfig.service e2scrub_reap.service; do
     ln -sf /dev/null "root/etc/systemd/system/$unit"
 done
 echo guest >root/etc/hostname

@@ -30,10 +30,13 @@ struct Cli {
     /// The OCI archive that `make image` writes
     #[arg(default_value = "target/image/bootc-rollout.tar")]
     image: PathBuf,
+    /// Keep the logs and the guest's disk even if all goes well
+    #[arg(long)]
+    keep: bool,
 }
 
 fn main() -> ExitCode {
-    match run(&Cli::parse().image) {
+    match run(&Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("test-node: {error:#}");
@@ -43,7 +46,7 @@ fn main() -> ExitCode {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run(image: &Path) -> Result<()> {
+async fn run(Cli { image, keep }: &Cli) -> Result<()> {
     prepare::check_programs()?;
     ensure!(image.is_file(), "{} is missing: run `make image`", image.display());
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -55,11 +58,10 @@ async fn run(image: &Path) -> Result<()> {
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("interrupted"),
     };
-    match outcome {
-        Ok(()) => println!("\nAll of it held."),
-        Err(_) => eprintln!("\nThe logs, and the guest's console and disk, are kept in {}", dir.keep().display()),
+    if *keep || outcome.is_err() {
+        println!("\nThe logs, and the guest's console and disk, are kept in {}", dir.keep().display());
     }
-    outcome
+    outcome.inspect(|()| println!("\nAll of it held."))
 }
 
 async fn test(image: &Path, dir: &Path) -> Result<()> {
@@ -76,8 +78,6 @@ async fn test(image: &Path, dir: &Path) -> Result<()> {
     let forwards = prepare::everything(&testbed, image, &guest_dir).await?;
     let mut run = Run::new(Cluster::new(&testbed).await?, Guest::start(&guest_dir, &forwards).await?);
     let outcome = run.all_steps().await;
-    if outcome.is_err() {
-        run.save_logs(&guest_dir.join("journal.log")).await;
-    }
+    run.save_logs(&guest_dir.join("journal.log")).await;
     outcome
 }

@@ -15,6 +15,20 @@ const STAGE_UNIT: &str = "bootc-rollout-stage.service";
 const SLOW_PULL: &str = "/run/test-node-slow-pull";
 const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 const SOFT_REBOOTS: &str = "systemctl show --value --property=SoftRebootsCount";
+const DEPLOYMENTS: &str =
+    "bootc status --json | jq -c '.status | [(.booted, .rollback, .staged | .image.version), .rollbackQueued]'";
+const WATCHDOG_UNITS: &str = "/etc/systemd/system/bootc-rollout-watchdog.*";
+
+/// What the simulated host assumes of systemd: commands, in order, and what they print.
+const ASSUMED: [(&str, &str); 7] = [
+    ("systemctl stop probe 2>/dev/null; echo $?", "5"),
+    ("systemctl reset-failed probe 2>/dev/null; echo $?", "1"),
+    ("systemd-run -q -u probe -p Type=oneshot true; systemctl show -P LoadState probe", "not-found"),
+    ("systemd-run -q -u probe -p Type=oneshot --no-block sleep 600; systemctl show -P ActiveState probe", "activating"),
+    ("systemctl stop probe; systemctl show -P Result probe", "signal"),
+    ("systemd-run -q -u probe true 2>&1 | grep -o 'already loaded'", "already loaded"),
+    ("systemctl reset-failed probe; systemctl show -P LoadState probe", "not-found"),
+];
 
 pub struct Run<'a> {
     cluster: Cluster<'a>,
@@ -29,9 +43,11 @@ impl<'a> Run<'a> {
 
     pub async fn all_steps(&mut self) -> Result<()> {
         self.join().await?;
+        self.systemd_as_simulated().await?;
         self.failed_pull().await?;
         self.full_reboot().await?;
-        self.soft_reboot().await
+        self.soft_reboot().await?;
+        self.watchdog().await
     }
 
     /// Saves the guest's journal and its pods' logs, if it still answers.
@@ -56,6 +72,14 @@ impl<'a> Run<'a> {
         self.cluster.agent_ready().await?;
         self.cluster.node_once("a Ready node with the gate's taint", |node| node.ready && node.gated).await?;
         self.held("the agent's pod is ready while the node is gated");
+        Ok(())
+    }
+
+    async fn systemd_as_simulated(&mut self) -> Result<()> {
+        for (command, expected) in ASSUMED {
+            self.guest.expect(command, expected).await?;
+        }
+        self.held("systemd treats transient units as the simulated host does");
         Ok(())
     }
 
@@ -109,6 +133,42 @@ impl<'a> Run<'a> {
         let node = self.verified("v3").await?;
         ensure!(node.heartbeat > before.heartbeat, "the node was verified with no new heartbeat");
         self.held("once the kubelet posted a new heartbeat, the node was verified on v3 and uncordoned");
+        Ok(())
+    }
+
+    /// The way there is a soft reboot, the harder case for a timer.
+    async fn watchdog(&mut self) -> Result<()> {
+        println!("\nAn image on which the kubelet does not start is rolled back by the host");
+        let spec = json!({
+            "disruption": {"rebootPolicy": "AllowSoftReboot"},
+            "rollout": {"rebootTimeoutSeconds": 60},
+            "rollback": {"watchdog": true},
+        });
+        self.cluster.roll_out(ImageSpec::new("v4").kernel("next").fault(ImageFault::NotReady), spec).await?;
+        self.guest.booted().await?;
+        self.guest.expect(DEPLOYMENTS, r#"["v4","v3",null,false]"#).await?;
+        self.guest.until("systemctl is-active bootc-rollout-watchdog.service").await?;
+        self.guest.run("! pidof kubelet bootc-agent").await?;
+        self.held("the guest is on v4 with no kubelet and no agent, and the watchdog runs");
+        self.guest.expect(&format!("systemd-analyze verify {WATCHDOG_UNITS}"), "").await?;
+        self.held("systemd-analyze verify has nothing to say about its units");
+
+        self.guest.booted().await?;
+        let boot_id = self.guest.run(BOOT_ID).await?;
+        self.guest.expect(DEPLOYMENTS, r#"["v3","v4",null,false]"#).await?;
+        self.held("the guest rebooted by itself, into v3");
+        let given_back = |node: &Seen| node.reason == "RolledBack" && node.ready && !node.cordoned;
+        let node = self.cluster.node_once("the report of the rollback", given_back).await?;
+        self.held(&format!("the node is uncordoned, and says: {}", node.message));
+
+        self.guest.expect("find /etc/systemd /var/lib -maxdepth 3 -name 'bootc-rollout*'", "").await?;
+        self.guest.expect("systemctl list-units --no-legend 'bootc-rollout*'", "").await?;
+        self.guest
+            .expect("journalctl --quiet --output=cat --unit=bootc-rollout-watchdog | grep -c returning", "1")
+            .await?;
+        self.guest.expect(DEPLOYMENTS, r#"["v3","v4",null,false]"#).await?;
+        self.guest.expect(BOOT_ID, &boot_id).await?;
+        self.held("it fired once: no rollback is queued, and none of our units or their files is left");
         Ok(())
     }
 

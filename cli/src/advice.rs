@@ -63,6 +63,11 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         DrainImpossible => {
             format!(r#"kubectl patch bnp {pool} --type=merge -p '{{"spec":{{"drain":{{"mode":"Skip"}}}}}}'"#)
         }
+        PdbBlocked | WaitingForBudget
+            if let Some(((namespace, _), budget)) = pod.zip(word_after("The disruption budget ")) =>
+        {
+            format!("kubectl describe pdb -n {namespace} {budget}")
+        }
         PdbBlocked | WaitingForBudget => {
             format!("kubectl get pdb {}", pod.map_or("-A".to_owned(), |(namespace, _)| format!("-n {namespace}")))
         }

@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Stops a pool's grants and drains; nodes that are rebooting finish
+    /// Stops a pool from draining or rebooting more nodes; those that are rebooting finish
     #[command(after_help = "Examples:\n  kubectl bootc pause workers")]
     Pause { pool: String },
     /// Ends a pause
@@ -30,7 +30,7 @@ pub enum Verb {
     /// Halts a digest, and sends the nodes that run it back to the last good image
     #[command(after_help = "Examples:\n  kubectl bootc reject workers")]
     Reject(OnDigest),
-    /// Lets a digest skip windows, minimum age, spread and soak, but no budget
+    /// Lets a digest skip windows, minimum age, spread and soak; maxUnavailable and disruption budgets still hold
     #[command(after_help = "Examples:\n  kubectl bootc expedite workers")]
     Expedite(OnDigest),
     /// Clears a pool's failures and halt, or one node's failure
@@ -50,7 +50,7 @@ pub enum Verb {
 #[derive(clap::Args)]
 pub struct OnDigest {
     pool: String,
-    /// [default: the pool's target]
+    /// As sha256:… [default: the pool's target]
     #[arg(value_parser = |text: &str| digest_in(text).ok_or("use `sha256:` and 64 lowercase hex digits"))]
     digest: Option<Digest>,
 }

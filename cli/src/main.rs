@@ -26,7 +26,7 @@ const EXIT_CODES: &str = "Exit codes:
   0  done
   1  an error
   2  a mistake on the command line
-  3  the rollout is halted or its spec invalid (wait, plan), or a check failed (doctor)
+  3  a halt (wait), an invalid spec (wait, plan), or a failed check (doctor)
   4  the time ran out (wait)
 
 Examples:

@@ -110,6 +110,18 @@ impl Page {
         }
     }
 
+    /// Cuts digests to what people compare, unless the page is wide. One after `=` is a value to copy, and stays whole.
+    pub fn abridge(&self, text: &str) -> String {
+        let mut parts = text.split("sha256:");
+        let mut abridged = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let is_digest = part.bytes().take_while(u8::is_ascii_hexdigit).count() == 64;
+            let cuts = is_digest && !self.wide && !abridged.ends_with('=');
+            abridged.extend(if cuts { ["sha256:", &part[..12], &part[64..]] } else { ["sha256:", part, ""] });
+        }
+        abridged
+    }
+
     pub fn fits(&self, columns: usize) -> bool {
         self.wide || self.width.is_some_and(|width| width >= columns)
     }
@@ -127,11 +139,6 @@ pub fn brief(duration: Duration) -> String {
         seconds @ ..172_800 => format!("{}h{}m", seconds / 3600, seconds / 60 % 60),
         seconds => format!("{}d{}h", seconds / 86_400, seconds / 3600 % 24),
     }
-}
-
-/// An image with its digest cut to what people compare.
-pub fn short_image(image: &str) -> String {
-    image.split_once("@sha256:").map_or(image.to_owned(), |(repository, hex)| format!("{repository}@sha256:{hex:.12}"))
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -205,7 +205,8 @@ impl Render for Preview {
         page.say(
             0,
             Tone::Strong,
-            &format!("Pool {} selects {}. {}", self.pool, count(self.selected.len(), "node"), list(&self.selected)),
+            format!("Pool {} selects {}: {}", self.pool, count(self.selected.len(), "node"), list(&self.selected))
+                .trim_end_matches([':', ' ']),
         );
         page.say(
             0,

@@ -33,9 +33,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
 
     say(format!("This frees {} and marks {name} as skipped.", slot.id.name));
     say(format!("The risk: if {name} is down, the next node goes down as well, one more than maxUnavailable allows."));
-    say(format!(
-        "{name} keeps its cordon until its agent is back. A halt stays until `kubectl bootc retry pool/{pool}`."
-    ));
+    say(format!("Its agent lifts the cordon, once it runs. A halt stays until `kubectl bootc retry pool/{pool}`."));
     if !flags.yes {
         ensure!(std::io::stdin().is_terminal(), "nothing was changed; pass --yes to go ahead without being asked");
         print("Go ahead? [y/N] ");

@@ -15,13 +15,14 @@ use serde::Serialize;
 
 use crate::{
     cluster::{Cluster, by_name},
-    output::{self, Format, Page, Render, Tone, brief, count, short_image},
+    output::{self, Format, Page, Render, Tone, brief, count},
     survey::{Survey, condition},
 };
 
 /// A pool's table has at most this many rows; the other nodes are summed up.
 const ROWS: usize = 12;
 const BAR: usize = 20;
+const MORE: &str = "(more below; name a pool, or make the window taller)";
 const REDRAW: Duration = Duration::from_millis(500);
 
 /// Shows pools, their progress and their nodes
@@ -30,6 +31,7 @@ const REDRAW: Duration = Duration::from_millis(500);
     after_help = "Examples:\n  kubectl bootc status\n  kubectl bootc status workers --watch\n  kubectl bootc status -o wide"
 )]
 pub struct Flags {
+    /// The pool to show [default: all]
     pool: Option<String>,
     /// Keeps showing it until interrupted
     #[arg(short, long)]
@@ -88,19 +90,18 @@ pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> an
 
     let redraws = std::io::stdout().is_terminal() && !matches!(format, Some(Format::Json | Format::Yaml));
     let mut news = futures::stream::select_all(cluster.apis.public_watches(&Readiness::default()));
-    let mut shown = None;
+    let (mut shown, mut drawn) = (None, 0);
     loop {
         let world = &survey.world;
         let current = world.pools.synced && world.nodes.synced && world.slots.synced && world.targets.synced;
-        // In a pipe the ages would make every frame differ, so the data decides.
-        let state = (serde_json::to_string(&Status::of(&survey, flags.pool.as_deref()))?, current);
+        // In a pipe the ages would make every frame differ, so frames are compared without them.
+        let ageless = Status { now: Timestamp::UNIX_EPOCH, ..Status::of(&survey, flags.pool.as_deref()) };
+        let state = (output::format(&ageless, format)?, current);
         let stale = if current { "" } else { "(waiting for the cluster; this may be out of date)\n" };
         if redraws {
-            let rows = terminal_size::terminal_size()
-                .map_or(usize::MAX, |(_, height)| usize::from(height.0).saturating_sub(1));
-            let frame: String =
-                (stale.to_owned() + &show(&survey)?).lines().take(rows).flat_map(|line| [line, "\x1b[K\n"]).collect();
-            output::print(&format!("\x1b[H{frame}\x1b[J"));
+            let size = terminal_size::terminal_size()
+                .map_or((usize::MAX, usize::MAX), |(width, height)| (width.0.into(), height.0.into()));
+            output::print(&redraw(&(stale.to_owned() + &show(&survey)?), size, &mut drawn));
         } else if shown.as_ref() != Some(&state) && current {
             output::print(&(show(&survey)? + if format == Some(Format::Yaml) { "---\n" } else { "\n" }));
         }
@@ -115,6 +116,28 @@ pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> an
         world.forget_departed();
         survey = Survey::of(world, Timestamp::now());
     }
+}
+
+/// Draws over the `drawn` rows of the last frame, so that what is above them stays on the screen.
+fn redraw(text: &str, (width, height): (usize, usize), drawn: &mut usize) -> String {
+    let rows = |line: &str| {
+        let colours: usize = line.split('\x1b').skip(1).filter_map(|code| Some(code.find('m')? + 2)).sum();
+        (line.chars().count() - colours).div_ceil(width.max(1)).max(1)
+    };
+    let mut lines: Vec<_> = text.lines().collect();
+    let total = |lines: &[&str]| lines.iter().map(|line| rows(line)).sum::<usize>();
+    // The cursor needs a row too, and cannot go back up to one that has scrolled away.
+    if total(&lines) >= height {
+        let mut used = rows(MORE);
+        lines.retain(|line| {
+            used += rows(line);
+            used < height
+        });
+        lines.push(MORE);
+    }
+    let up = if *drawn == 0 { String::new() } else { format!("\x1b[{drawn}A") };
+    *drawn = total(&lines);
+    format!("\r{up}\x1b[J{}\n", lines.join("\n"))
 }
 
 impl Status {
@@ -153,8 +176,11 @@ fn pool_row(survey: &Survey, pool: &Pool) -> PoolRow {
             }
             _ => &ready.message,
         });
-    let moving =
-        condition(pool, "Reconciling").is_some_and(|it| it.status == "True" && it.reason == "RolloutInProgress");
+    let moving = condition(pool, "Reconciling")
+        .is_some_and(|it| it.status == "True" && it.reason == "RolloutInProgress")
+        && nodes.iter().any(|node| {
+            !node.problem && (node.slot.is_some() || matches!(node.reason, Reason::Pulling | Reason::WaitingForSlot))
+        });
     PoolRow {
         name: pool.id.name.clone(),
         image: survey.view(pool).and_then(|view| view.target.as_ref()).map(|target| target.image.to_string()),
@@ -232,10 +258,10 @@ impl Render for Status {
                 &format!("{} {bar} {}/{} {}{left}", pool.name, pool.updated_count, pool.node_count, pool.reason),
             );
             if let Some(image) = &pool.image {
-                page.line(2, Tone::Plain, &if page.wide { image.clone() } else { short_image(image) });
+                page.line(2, Tone::Plain, &page.abridge(image));
             }
             if !pool.message.is_empty() {
-                page.say(2, Tone::Warning, &pool.message);
+                page.say(2, Tone::Warning, &page.abridge(&pool.message));
             }
             self.render_nodes(page, &pool.nodes);
         }
@@ -285,7 +311,7 @@ impl Status {
                     dash(age),
                     dash(slot),
                     reason,
-                    node.message.clone().unwrap_or_default(),
+                    page.abridge(node.message.as_deref().unwrap_or_default()),
                 ],
             )
         }));
@@ -305,4 +331,13 @@ impl Status {
         });
         page.table(2, &sums.collect::<Vec<_>>());
     }
+}
+
+#[test]
+fn a_frame_replaces_the_rows_of_the_last_and_fits_the_window() {
+    let mut drawn = 0;
+    let text = format!("\x1b[31m{}\x1b[0m\n\n{}\n", "a".repeat(60), "b".repeat(61));
+    assert_eq!(redraw(&text, (60, 5), &mut drawn), format!("\r\x1b[J{text}"));
+    assert_eq!(redraw(&"c\n".repeat(5), (60, 5), &mut drawn), format!("\r\x1b[4A\x1b[Jc\nc\nc\n{MORE}\n"));
+    assert_eq!(drawn, 4);
 }

@@ -23,6 +23,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kubectl bootc why node-7\n  kubectl bootc why pool/workers")]
 pub struct Flags {
+    /// A name; node/NAME or pool/NAME if both have it
     #[arg(value_name = "NODE|POOL")]
     name: String,
 }
@@ -309,7 +310,7 @@ impl Asker<'_> {
 impl Hold {
     pub fn render(&self, page: &mut Page, label: &str) {
         page.line(0, Tone::Warning, &format!("{label} {}", self.reason));
-        page.say(3, Tone::Plain, &self.message);
+        page.say(3, Tone::Plain, &page.abridge(&self.message));
         if let Some(command) = &self.command {
             page.line(3, Tone::Strong, &format!("$ {command}"));
         }

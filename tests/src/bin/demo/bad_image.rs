@@ -22,7 +22,7 @@ pub fn options() -> Options {
 
 pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     let registry = testbed.registry();
-    let mut live = Live::new(testbed.client(), screen);
+    let mut live = Live::new(testbed, screen)?;
 
     let good = registry.push(&ImageSpec::new(FIRST_IMAGE)).await?;
     registry.set_tag(TAG, &good).await?;
@@ -39,8 +39,7 @@ pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     let bad = registry.push(&ImageSpec::new(BAD_IMAGE).fault(ImageFault::NotReady)).await?;
     let story = async {
         screen.heading(&format!("The tag os:{TAG} moves to {BAD_IMAGE}, on which the kubelet does not start"));
-        screen.line("Each line is a change to a Node and its bootc.dev annotations. DOWN counts the");
-        screen.line("cordoned nodes; a protected node is off limits to its autoscaler.");
+        screen.line("Every node stages it while it serves. Only a node with a slot is drained.");
         registry.set_tag(TAG, &bad).await?;
         live.show_until(1, "to reboot", |row| row.phase == "Rebooting").await?;
 

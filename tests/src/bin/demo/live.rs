@@ -1,24 +1,28 @@
-//! The live view: one line for each change to a Node that a person would care about.
+//! Follows the Nodes to the end of each act, while the plugin shows them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use testbed::GATE_TAINT;
+use testbed::{GATE_TAINT, Testbed};
+use tokio::process::Child;
 
-use crate::screen::{Screen, Tone};
+use crate::plugin::Plugin;
+use crate::screen::Screen;
 
 /// Generous, for a small and busy machine. Only a failing demo waits this long.
 const PATIENCE: Duration = Duration::from_secs(240);
+/// Long enough for the live view to draw how an act ended.
+const LINGER: Duration = Duration::from_millis(1500);
 const PROTECTIONS: [&str; 2] = ["karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"];
 
-/// What is shown of a Node.
+/// What the demo judges a Node by.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     pub version: String,
@@ -57,86 +61,79 @@ impl Row {
     pub fn serves(&self, version: &str) -> bool {
         self.phase == "UpToDate" && self.takes_work_on(version)
     }
-
-    fn marks(&self) -> String {
-        let marks = [(self.gated, "gated"), (self.protected, "protected"), (self.cordoned, "cordoned")];
-        marks.iter().filter_map(|(set, mark)| set.then_some(*mark)).collect::<Vec<_>>().join(" ")
-    }
-
-    fn tone(&self) -> Tone {
-        match self.phase.as_str() {
-            "UpToDate" => Tone::Good,
-            "Draining" | "Rebooting" | "Verifying" => Tone::Busy,
-            "Failed" => Tone::Bad,
-            _ => Tone::Plain,
-        }
-    }
 }
 
-/// Changes queue up between two calls, so none is lost and none interrupts the narration.
+/// Changes queue up between two calls, so none is lost.
 pub struct Live {
-    screen: Screen,
+    plugin: Plugin,
     changes: BoxStream<'static, watcher::Result<Node>>,
     rows: BTreeMap<String, Row>,
 }
 
 impl Live {
-    pub fn new(client: Client, screen: Screen) -> Self {
-        let changes = watcher(Api::all(client), watcher::Config::default()).default_backoff().applied_objects();
-        Self { screen, changes: changes.boxed(), rows: BTreeMap::new() }
+    pub fn new(testbed: &Testbed, screen: Screen) -> Result<Self> {
+        let changes = watcher(Api::all(testbed.client()), watcher::Config::default()).default_backoff();
+        let plugin = Plugin::new(testbed, screen)?;
+        Ok(Self { plugin, changes: changes.applied_objects().boxed(), rows: BTreeMap::new() })
     }
 
     /// Follows the Nodes in silence until `count` of them serve on `version`, then lists them.
     pub async fn list_once_serving(&mut self, count: usize, version: &str) -> Result<()> {
-        self.follow(count, &format!("to serve on {version}"), |row| row.serves(version), |_, _| {}).await?;
-        self.print_header();
-        self.rows.keys().for_each(|name| self.print(name));
-        Ok(())
+        let serving = |live: &Self| live.count(|row| row.serves(version)) >= count;
+        self.follow(&format!("{count} nodes to serve on {version}"), serving).await?;
+        self.plugin.wait().await?;
+        self.plugin.status().await
     }
 
-    /// Prints each change until `count` Nodes serve on `version`.
+    /// Shows the rollout until `count` Nodes serve on `version`.
     pub async fn show_until_serving(&mut self, count: usize, version: &str) -> Result<()> {
-        self.show_until(count, &format!("to serve on {version}"), |row| row.serves(version)).await
+        let watch = self.plugin.watch()?;
+        self.show(watch.is_some(), count, &format!("to serve on {version}"), |row| row.serves(version)).await?;
+        self.plugin.wait().await?;
+        self.last_frame(watch).await
     }
 
-    /// Prints each change until `count` Nodes are `done`; `what` says that in words.
+    /// Shows the rollout until `count` Nodes are `done`; `what` says that in words.
     pub async fn show_until(&mut self, count: usize, what: &str, done: impl Fn(&Row) -> bool) -> Result<()> {
-        self.print_header();
-        self.follow(count, what, done, Self::print).await
+        let watch = self.plugin.watch()?;
+        self.show(watch.is_some(), count, what, done).await?;
+        self.last_frame(watch).await
     }
 
-    async fn follow(
-        &mut self,
-        count: usize,
-        what: &str,
-        done: impl Fn(&Row) -> bool,
-        changed: impl Fn(&Self, &str),
-    ) -> Result<()> {
+    /// Without the live view, one status at the first reboot stands for all that happens on the way.
+    async fn show(&mut self, watched: bool, count: usize, what: &str, done: impl Fn(&Row) -> bool) -> Result<()> {
+        let what = format!("{count} nodes {what}");
+        let finished = |live: &Self| live.count(&done) >= count;
+        let rebooting = |live: &Self| live.count(|row| row.phase == "Rebooting") > 0;
+        if !watched && !rebooting(self) {
+            self.follow(&what, |live| finished(live) || rebooting(live)).await?;
+            if !finished(self) {
+                self.plugin.status().await?;
+            }
+        }
+        self.follow(&what, finished).await
+    }
+
+    async fn last_frame(&self, watch: Option<Child>) -> Result<()> {
+        let Some(mut watch) = watch else { return self.plugin.status().await };
+        tokio::time::sleep(LINGER).await;
+        ensure!(watch.try_wait()?.is_none(), "kubectl bootc status --watch ended by itself");
+        Ok(watch.kill().await?)
+    }
+
+    async fn follow(&mut self, what: &str, done: impl Fn(&Self) -> bool) -> Result<()> {
         let follow = async {
-            while self.rows.values().filter(|row| done(row)).count() < count {
+            while !done(self) {
                 // After an error the watcher starts again by itself.
                 let Ok(node) = self.changes.next().await.context("the watch on Nodes ended")? else { continue };
-                let (name, row) = (node.name_any(), Row::of(&json!(node)));
-                if self.rows.insert(name.clone(), row.clone()) != Some(row) {
-                    changed(self, &name);
-                }
+                self.rows.insert(node.name_any(), Row::of(&json!(node)));
             }
             Ok(())
         };
-        let outcome = tokio::time::timeout(PATIENCE, follow).await.ok();
-        outcome.with_context(|| format!("waited in vain for {count} nodes {what}"))?
+        tokio::time::timeout(PATIENCE, follow).await.ok().with_context(|| format!("waited in vain for {what}"))?
     }
 
-    fn print_header(&self) {
-        self.screen.line("\nTIME DOWN NODE        OS PHASE     REASON                 MARKS");
-    }
-
-    fn print(&self, name: &str) {
-        let Some(row @ Row { version, phase, reason, .. }) = self.rows.get(name) else { return };
-        let reason = if row.silent { "(the node is NotReady)" } else { reason };
-        let down = self.rows.values().filter(|row| row.cordoned).count();
-        let (seconds, marks) = (self.screen.seconds(), row.marks());
-        let phase = self.screen.paint(row.tone(), &format!("{phase:<9}"));
-        self.screen.line(&format!("{seconds:>3}s {down:>4} {name:<11} {version:<2} {phase} {reason:<22.22} {marks}"));
+    fn count(&self, holds: impl Fn(&Row) -> bool) -> usize {
+        self.rows.values().filter(|row| holds(row)).count()
     }
 }

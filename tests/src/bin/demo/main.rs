@@ -3,6 +3,7 @@
 mod bad_image;
 mod evidence;
 mod live;
+mod plugin;
 mod rollout;
 mod screen;
 mod workload;
@@ -22,8 +23,9 @@ use crate::screen::{Screen, Tone};
 const INTERRUPTED: u8 = 130;
 
 const CAST: &str = "\
-Real:       bootc-agent and bootc-coordinator, under their shipped RBAC; etcd,
-            the API server, the controller manager, the scheduler, a registry.
+Real:       bootc-agent and bootc-coordinator, under their shipped RBAC; the
+            kubectl plugin; etcd, the API server, the controller manager, the
+            scheduler, a registry.
 Simulated:  the hosts (bootc, ostree, systemd), their kubelets and pods, and
             Karpenter. Timers are shortened: a reboot takes about 2 seconds.
 Everything listens on 127.0.0.1. This machine's OS is never touched.";

@@ -25,7 +25,7 @@ pub fn options() -> Options {
 pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     let (registry, karpenter) = (testbed.registry(), testbed.karpenter()?);
     let claim = |node| ClaimSpec::new(NodeSpec::new(node)).gated();
-    let mut live = Live::new(testbed.client(), screen);
+    let mut live = Live::new(testbed, screen)?;
 
     let old = registry.push(&ImageSpec::new(FIRST_IMAGE)).await?;
     registry.set_tag(TAG, &old).await?;
@@ -45,8 +45,7 @@ pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     let new = registry.push(&ImageSpec::new(NEXT_IMAGE)).await?;
     let story = async {
         screen.heading(&format!("The tag os:{TAG} moves from {FIRST_IMAGE} to {NEXT_IMAGE}"));
-        screen.line("Each line is a change to a Node and its bootc.dev annotations. DOWN counts the");
-        screen.line("cordoned nodes; a protected node is off limits to its autoscaler.");
+        screen.line("Every node stages it while it serves. Only a node with a slot is drained.");
         registry.set_tag(TAG, &new).await?;
         live.show_until_serving(FLEET, NEXT_IMAGE).await?;
 

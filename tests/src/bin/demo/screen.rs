@@ -1,46 +1,35 @@
 //! Standard output: lines that fit 80 columns, in colour only on a terminal.
 
 use std::io::{IsTerminal, Write, stdout};
-use std::time::Instant;
 
 const WIDTH: usize = 80;
 const INDENT: &str = "  ";
 
 #[derive(Clone, Copy)]
 pub enum Tone {
-    Plain,
     Strong,
     Good,
-    Busy,
     Bad,
 }
 
 #[derive(Clone, Copy)]
 pub struct Screen {
     colour: bool,
-    began: Instant,
 }
 
 impl Screen {
     pub fn new() -> Self {
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Self { colour: stdout().is_terminal() && !declined, began: Instant::now() }
-    }
-
-    /// Since the demo began.
-    pub fn seconds(self) -> u64 {
-        self.began.elapsed().as_secs()
+        Self { colour: stdout().is_terminal() && !declined }
     }
 
     pub fn paint(self, tone: Tone, text: &str) -> String {
         let code = match tone {
-            Tone::Plain => None,
-            Tone::Strong => Some(1),
-            Tone::Good => Some(32),
-            Tone::Busy => Some(33),
-            Tone::Bad => Some(31),
+            Tone::Strong => 1,
+            Tone::Good => 32,
+            Tone::Bad => 31,
         };
-        code.filter(|_| self.colour).map_or_else(|| text.to_owned(), |code| format!("\x1b[{code}m{text}\x1b[0m"))
+        if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
     }
 
     pub fn line(self, text: &str) {

@@ -99,7 +99,8 @@ async fn run(Flags { command, output, cluster }: Flags) -> anyhow::Result<Exit> 
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Flags::command(), "kubectl-bootc", &mut script);
-            output::print(&String::from_utf8_lossy(&script));
+            // For bash, clap takes the hyphen in our name for a subcommand in half of the script.
+            output::print(&String::from_utf8_lossy(&script).replace("kubectl__subcmd__bootc", "kubectl__bootc"));
         }
     }
     Ok(Exit::Done)

@@ -210,9 +210,11 @@ fn time_left(pool: &Pool, members: &[(&Node, &Verdict)]) -> Option<Duration> {
 
 fn node_row(survey: &Survey, node: &Node, planned: Option<(&Pool, &Verdict)>) -> NodeRow {
     let report = &node.ours.report;
+    let halted = planned.is_some_and(|(pool, _)| pool.status.halt_reason.is_some());
     let failure = planned.and_then(|(pool, _)| pool.status.failures.iter().find(|failure| failure.uid == node.id.uid));
-    let failure =
-        failure.filter(|_| report.phase == Some(Phase::Rebooting)).map(|failure| Reason::from(failure.reason.as_str()));
+    let failure = failure
+        .filter(|_| report.phase == Some(Phase::Rebooting) || (halted && report.phase != Some(Phase::Failed)))
+        .map(|failure| Reason::from(failure.reason.as_str()));
     let reason = planned.map(|(_, verdict)| verdict.reason(node)).or(report.reason.clone()).unwrap_or(Reason::NoReport);
     let stuck = matches!(reason, Reason::PdbBlocked | Reason::NoReport | Reason::NoPool | Reason::NoTarget);
     NodeRow {

@@ -255,13 +255,20 @@ fn a_pool_file_is_read_however_it_was_saved_and_a_misspelt_field_is_named() {
 fn wait_believes_only_a_status_of_the_latest_change() {
     let halted = json!({"observedGeneration": 2, "haltReason": "why"});
     let up_to_date = json!([{"type": "UpToDate", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"}]);
-    for (retry, status, exit) in [
-        (None, json!({"observedGeneration": 2, "conditions": up_to_date}), Some(Exit::Done)),
-        (None, json!({"observedGeneration": 1, "conditions": up_to_date}), None),
-        (None, halted.clone(), Some(Exit::Trouble)),
-        (Some("1"), halted, None),
+    let digest = image("b").split_once('@').unwrap().1.to_owned();
+    let done = json!({"observedGeneration": 2, "targetDigest": digest, "conditions": up_to_date});
+    for (annotations, status, exit) in [
+        (json!({}), done.clone(), Some(Exit::Done)),
+        (json!({}), json!({"observedGeneration": 1, "conditions": up_to_date}), None),
+        (json!({}), halted.clone(), Some(Exit::Trouble)),
+        (json!({names::RETRY: "1"}), halted, None),
+        (json!({names::REJECTED: digest}), done, None),
+        (
+            json!({}),
+            json!({"observedGeneration": 2, "haltReason": "its digest is in the annotation bootc.dev/rejected"}),
+            None,
+        ),
     ] {
-        let annotations = retry.map_or(json!({}), |retry| json!({names::RETRY: retry}));
         let pool = json!({"metadata": {"generation": 2, "annotations": annotations}, "status": status});
         assert_eq!(wait::outcome(&serde_json::from_value(pool).unwrap()), exit);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bootc_coordinator::Pool;
-use bootc_shared::{daemon, record::is_new_retry};
+use bootc_shared::{daemon, names, record::is_new_retry};
 
 use crate::{
     Exit,
@@ -60,9 +60,15 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<Exit> {
     }
 }
 
-/// Annotations do not change the generation, so a retry is looked for apart.
+/// Annotations do not change the generation, so a retry and a rejection are looked for apart.
 fn is_current(pool: &Pool) -> bool {
-    pool.status.observed_generation == pool.generation && !is_new_retry(&pool.retry, &pool.status.observed_retry)
+    let rejection_seen = match &pool.status.halt_reason {
+        Some(why) => pool.is_rejected() || !why.contains(names::REJECTED),
+        None => !pool.is_rejected(),
+    };
+    pool.status.observed_generation == pool.generation
+        && rejection_seen
+        && !is_new_retry(&pool.retry, &pool.status.observed_retry)
 }
 
 pub fn outcome(pool: &Pool) -> Option<Exit> {

@@ -159,7 +159,7 @@ impl Asker<'_> {
         stops.extend(deleting.or(fault).map(|condition| {
             let command = match &*condition.reason {
                 "Deleting" => None,
-                "RolloutHalted" if pool.rejected.is_some() && pool.status.failures.is_empty() => {
+                "RolloutHalted" if pool.is_rejected() => {
                     Some(format!("kubectl annotate bnp {name} bootc.dev/rejected-"))
                 }
                 "RolloutHalted" => remedy(&Reason::RolloutHalted, name, None, self.namespace),

@@ -38,6 +38,13 @@ pub struct Pool {
     pub status: PoolStatus,
 }
 
+impl Pool {
+    /// Whether `bootc.dev/rejected` names the target that the status gives.
+    pub fn is_rejected(&self) -> bool {
+        self.rejected.as_ref().is_some_and(|digest| self.status.target_digest == Some(digest.to_string()))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub selector: Selector,

@@ -35,7 +35,7 @@ impl Tools {
         Ok(Self::with(&[HELM]).await?.path("helm"))
     }
 
-    /// Likewise `prometheus`, which has `promtool` beside it.
+    /// Likewise `prometheus`.
     pub async fn prometheus() -> Result<PathBuf> {
         Ok(Self::with(&[PROMETHEUS]).await?.path("prometheus"))
     }

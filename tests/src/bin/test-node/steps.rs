@@ -161,7 +161,9 @@ impl<'a> Run<'a> {
         let node = self.cluster.node_once("the report of the rollback", given_back).await?;
         self.held(&format!("the node is uncordoned, and says: {}", node.message));
 
-        self.guest.expect("find /etc/systemd /var/lib -maxdepth 3 -name 'bootc-rollout*'", "").await?;
+        // The bad deployment's /etc keeps its copy of the units, which is inert without the state in /var.
+        self.guest.expect("find /etc/systemd -name 'bootc-rollout*'", "").await?;
+        self.guest.run("test ! -e /var/lib/bootc-rollout").await?;
         self.guest.expect("systemctl list-units --no-legend 'bootc-rollout*'", "").await?;
         self.guest
             .expect("journalctl --quiet --output=cat --unit=bootc-rollout-watchdog | grep -c returning", "1")

@@ -32,6 +32,11 @@ pub fn of_node(before: &Node, after: Option<&Node>, claim: Option<&Claim>, now: 
     let (old, new) = (&before.ours.report, &after.ours.report);
     let stage = |node: &Node| Some(node.record()?.update.as_ref()?.stage.clone());
     let gate = |node: &Node| node.record()?.gate.clone();
+    let updated = stage(before).is_some()
+        && after
+            .record()
+            .and_then(|record| record.ended.as_ref())
+            .is_some_and(|ending| ending.outcome == Outcome::Updated);
     let mut transitions = Vec::new();
     let mut took = |step, start: Option<Timestamp>| {
         transitions.extend(start.map(|start| Transition::Took { pool: pool.clone(), step, time: between(start, now) }))
@@ -45,6 +50,8 @@ pub fn of_node(before: &Node, after: Option<&Node>, claim: Option<&Claim>, now: 
         (Some(Stage::Committed { at, .. }), Some(Stage::Restoring { outcome: Outcome::Updated, .. })) => {
             took("reboot", Some(at))
         }
+        // A joining node has no drain to undo, so it ends its update in one write.
+        (Some(Stage::Committed { at, .. }), None) if updated => took("reboot", Some(at)),
         _ => {}
     }
     let admitted = match (gate(before), gate(after)) {
@@ -61,12 +68,7 @@ pub fn of_node(before: &Node, after: Option<&Node>, claim: Option<&Claim>, now: 
         Some(phase @ (Phase::Staging | Phase::Staged | Phase::Draining | Phase::Rebooting)) => {
             tell(format!("{phase:?}"), false, &message)
         }
-        Some(Phase::UpToDate)
-            if stage(before).is_some()
-                && after.record().is_some_and(|record| {
-                    record.ended.as_ref().is_some_and(|ending| ending.outcome == Outcome::Updated)
-                }) =>
-        {
+        Some(Phase::UpToDate) if updated => {
             tell(
                 "Updated".to_owned(),
                 false,

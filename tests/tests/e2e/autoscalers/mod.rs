@@ -1,0 +1,10 @@
+//! Living with Karpenter, Cluster Autoscaler and the node termination handler.
+
+mod autoscaler_signals;
+mod autoscaling;
+mod blocking_pods;
+mod churn;
+mod forceful_disruption;
+mod karpenter_races;
+mod node_claims;
+mod protection;

@@ -1,0 +1,10 @@
+//! Nodes that join, parties that are gone, and a coordinator outside its cluster.
+
+mod admission;
+mod held_rollout;
+mod join_lane;
+mod join_timeout;
+mod joining;
+mod management_side;
+mod pool_deletion;
+mod rescue;

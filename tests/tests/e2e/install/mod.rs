@@ -1,0 +1,9 @@
+//! Installing, confining, upgrading and removing the product, and its neighbours.
+
+mod admission_policies;
+mod chart;
+mod cleanup;
+mod helm_release;
+mod neighbours;
+mod newer_formats;
+mod shell;

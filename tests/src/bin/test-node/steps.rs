@@ -157,7 +157,7 @@ impl<'a> Run<'a> {
         let boot_id = self.guest.run(BOOT_ID).await?;
         self.guest.expect(DEPLOYMENTS, r#"["v3","v4",null,false]"#).await?;
         self.held("the guest rebooted by itself, into v3");
-        let given_back = |node: &Seen| node.reason == "RolledBack" && node.ready && !node.cordoned;
+        let given_back = |node: &Seen| node.phase == "Failed" && node.reason == "RolledBack" && !node.cordoned;
         let node = self.cluster.node_once("the report of the rollback", given_back).await?;
         self.held(&format!("the node is uncordoned, and says: {}", node.message));
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 /// Generous, because several testbeds may be sharing two cores.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(240);
 const INTERVAL: Duration = Duration::from_millis(50);
 
 /// Polls until `check` gives a value. An error from `check` ends the wait.

@@ -118,11 +118,9 @@ impl Host {
 
     /// The end of the matching journal lines; empty if there are none or they cannot be read.
     pub(super) async fn journal(&self, matches: &[&str]) -> String {
-        let options = ["--no-pager", "--quiet", "--output=cat", "--lines=5"];
+        let options = ["--no-pager", "--quiet", "--output=cat", "--lines=20"];
         let lines = self.run("journalctl", &[&options, matches].concat()).await.unwrap_or_default();
-        // The cause comes last.
-        let start = lines.char_indices().rev().nth(600).map_or(0, |(index, _)| index);
-        one_line(&lines[start..], 601)
+        gist(&lines)
     }
 
     async fn show(&self, arguments: &[&str]) -> anyhow::Result<BTreeMap<String, String>> {
@@ -132,5 +130,28 @@ impl Host {
             .filter_map(|line| line.split_once('='))
             .map(|(key, value)| (key.into(), value.into()))
             .collect())
+    }
+}
+
+/// The last lines that a unit's command printed, which hold its cause.
+fn gist(journal: &str) -> String {
+    let is_systemds = |line: &str| {
+        ["Start", "Stopp", "Finished ", "Failed to start "].iter().any(|start| line.starts_with(start))
+            || line.contains(".service: ")
+    };
+    // Our unit tries to lock even when the switch has staged nothing.
+    let lines: Vec<_> =
+        journal.lines().filter(|line| !is_systemds(line) && *line != "error: No staged deployment").collect();
+    let text = lines[lines.len().saturating_sub(5)..].join(" ");
+    let start = text.char_indices().rev().nth(600).map_or(0, |(index, _)| index);
+    one_line(&text[start..], 601)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_gist_of_a_journal_is_what_the_command_said() {
+        let journal = "Stopping a.service - A...\nerror: No space left\na.service: Failed with result 'exit-code'.\nStopped a.service - A.\n";
+        assert_eq!(super::gist(journal), "error: No space left");
     }
 }

@@ -48,9 +48,10 @@ fn the_lane_is_one_wide_until_the_target_is_verified_then_as_wide_as_the_pool_sa
 
 #[test]
 fn a_burst_of_stale_nodes_updates_while_a_drain_waits_for_their_capacity() {
-    // Fifty agents that poll at the testbed's pace would be most of the load.
+    // Fifty agents that poll and renew at the testbed's pace would be most of the load.
     let agent_args = vec!["--bootc-poll-interval=5m".to_owned()];
-    scenario(Options { karpenter: true, agent_args, ..Options::with_nodes(1) }, async |s| {
+    let coordinator_args = vec!["--slot-duration=60s".to_owned(), "--offer-timeout=30s".to_owned()];
+    scenario_alone(Options { karpenter: true, agent_args, coordinator_args, ..Options::with_nodes(1) }, async |s| {
         let karpenter = s.karpenter()?;
         s.ensure_company().await?;
         deploy_web(s, 2).await?;

@@ -16,7 +16,9 @@ pub use testbed::*;
 /// The pool that most tests use.
 pub const POOL: &str = "workers";
 /// Generous, because several testbeds share the machine. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(180);
+
+static MACHINE: std::sync::RwLock<()> = std::sync::RwLock::new(());
 
 pub struct Scenario(Testbed);
 
@@ -31,6 +33,17 @@ impl Deref for Scenario {
 /// Runs `story` on a new testbed, then checks the promises over all that happened.
 /// A failure panics, which keeps the testbed's directory.
 pub fn scenario(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<()>) {
+    let _share = MACHINE.read();
+    run(options, story);
+}
+
+/// Like [`scenario`], for one with so many nodes that it would starve the others of CPU.
+pub fn scenario_alone(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<()>) {
+    let _whole = MACHINE.write();
+    run(options, story);
+}
+
+fn run(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<()>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let scenario = Scenario(Testbed::start(options).await.unwrap());

@@ -27,9 +27,11 @@ fn window(window: Value) -> Value {
 async fn spellings_give_one_policy(s: &Scenario, image: &Image) -> Result<()> {
     let spec = |days: Value, start: &str, zone: &str, span: &str, count: Value| {
         let windows = json!([{"days": days, "start": start, "end": "24:00", "timeZone": zone}]);
+        // The same spelling, but long enough to outlast the delay.
+        let longer: Value = count.to_string().replace("60", "6000").parse().unwrap();
         let rollout = json!({
             "windows": windows, "stagingSpread": span, "settle": span, "canary": {"nodes": count, "soak": span},
-            "maxUnavailable": count, "maxFailures": count, "drainTimeoutSeconds": count, "rebootTimeoutSeconds": count,
+            "maxUnavailable": count, "maxFailures": count, "drainTimeoutSeconds": longer, "rebootTimeoutSeconds": count,
         });
         json!({"rollout": rollout, "drain": {"loadBalancerDelay": span}, "join": {"timeout": span, "maxConcurrent": count}})
     };
@@ -48,7 +50,7 @@ async fn spellings_give_one_policy(s: &Scenario, image: &Image) -> Result<()> {
     let targets = s.get(Kind::ConfigMap, "bootc-targets").await?;
     let targets: Value = serde_json::from_str(targets["data"]["targets.json"].as_str().context("no targets")?)?;
     let policy = |index: usize| &targets["pools"][index]["policy"];
-    assert_eq!([&policy(0)["stagingSpreadSeconds"], &policy(0)["drainTimeoutSeconds"]], [5400, 60]);
+    assert_eq!([&policy(0)["stagingSpreadSeconds"], &policy(0)["drainTimeoutSeconds"]], [5400, 6000]);
     (1..specs.len()).for_each(|index| assert_eq!(policy(index), policy(0), "{}", specs[index]));
     Ok(())
 }

@@ -1,5 +1,5 @@
 # For `promtool test rules`. One sample a minute; `1x9` is ten of them, and `_x9` nine gaps.
-rule_files: [../../../deploy/chart/files/alerts.yaml]
+rule_files: [../../../../deploy/chart/files/alerts.yaml]
 evaluation_interval: 1m
 tests:
   - name: a halt fires at once and ends with a retry

@@ -1,12 +1,13 @@
 //! Carrying out one action, and remembering how it went.
 
+use std::collections::BTreeMap;
+
 use bootc_shared::{
     api::{self, ApiError, Objects},
     claim::Claim,
-    daemon::jitter,
+    node::Node,
     pod::Pod,
     report::Reason,
-    time::{after, doubled},
 };
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -17,7 +18,7 @@ use kube::{
 use tracing::{info, warn};
 
 use crate::{
-    decide::{Action, Evictions, Setback, Snapshot},
+    decide::{Action, Snapshot},
     host::HostAction,
     run::Agent,
 };
@@ -36,11 +37,7 @@ impl Agent {
                     Objects::<Claim>::all(&self.cluster.client).patch(&claim.id, patch).await?;
                 }
             }
-            Action::Evict(pods) => {
-                let before =
-                    seen.node.record().and_then(|record| record.update.as_ref()).map_or(0, |update| update.evicted);
-                self.evict(&pods, before).await;
-            }
+            Action::Evict(pods) => self.evict(&seen.node, &pods).await,
             Action::ReadFinalizeLog { soft } => self.memory.finalize_log = Some(self.host.finalize_log(soft).await),
         }
         Ok(())
@@ -54,25 +51,13 @@ impl Agent {
             info!("{action}");
             self.host.perform(&action).await
         };
-        match outcome {
-            Ok(()) => {
-                match action {
-                    HostAction::Unlock { .. } => self.memory.unlocked = true,
-                    HostAction::Reboot => self.memory.reboot_asked_at = Some(Timestamp::now()),
-                    _ => {}
-                }
-                (self.memory.setback, self.last_host_action) = (None, Some(action));
-            }
-            Err(error) => {
-                warn!("{error:#}");
-                let attempts = self.memory.setback.as_ref().map_or(1, |setback| setback.attempts.saturating_add(1));
-                let until = after(Timestamp::now(), jitter(doubled(self.timers.staging_backoff, attempts)));
-                self.memory.setback = Some(Setback { error: format!("{error:#}"), attempts, until });
-            }
-        }
+        let outcome = outcome.map_err(|error| format!("{error:#}")).inspect_err(|error| warn!("{error}"));
+        let worked = outcome.is_ok();
+        self.memory.note_host_action(&action, outcome, &self.timers, Timestamp::now());
+        self.last_host_action = worked.then_some(action);
     }
 
-    async fn evict(&mut self, pods: &[Pod], evicted_before: u32) {
+    async fn evict(&mut self, node: &Node, pods: &[Pod]) {
         let client = &self.cluster.client;
         let requests = pods.iter().map(async |pod| {
             // By UID, so that a pod re-created under the same name elsewhere is safe.
@@ -85,24 +70,22 @@ impl Agent {
             (pod, api::call(format!("evict pod {pod}"), pods.evict(&pod.id.name, &params)).await)
         });
         let mut answers = futures::stream::iter(requests).buffer_unordered(EVICTIONS_AT_ONCE);
-        let mut evictions = Evictions { total: evicted_before, ..Evictions::default() };
+        let (mut evicted, mut refusals) = (0, BTreeMap::new());
         while let Some((pod, answer)) = answers.next().await {
             match answer {
                 Ok(_) => {
                     info!(%pod, "evicted");
-                    evictions.total = evictions.total.saturating_add(1);
+                    evicted += 1;
                 }
                 // A 404 or 409 is kept too. If the pod is gone it is never shown, and if not we must not spin.
                 Err(error) => {
                     let text = error.to_string();
                     let by_budget = text.contains("disruption budget") || text.contains("PodDisruptionBudget");
                     let reason = if by_budget { Reason::PdbBlocked } else { Reason::Evicting };
-                    evictions
-                        .refusals
-                        .insert(pod.id.uid.clone(), reason.because(format!("The drain is held up: {text}.")));
+                    refusals.insert(pod.id.uid.clone(), reason.because(format!("The drain is held up: {text}.")));
                 }
             }
         }
-        self.memory.evictions = Evictions { tried_at: Some(Timestamp::now()), ..evictions };
+        self.memory.note_evictions(node, evicted, refusals, Timestamp::now());
     }
 }

@@ -1,40 +1,5 @@
-//! `bootc-agent`: keeps the node that it runs on at its pool's image.
-//!
-//! `run` is the loop, `decide` the rules, and `host` the only code that runs commands.
+//! The agent's entry point.
 
-mod act;
-
-mod cluster;
-mod decide;
-mod flags;
-mod host;
-mod inspect;
-
-mod rivals;
-mod run;
-
-use std::process::ExitCode;
-
-use bootc_shared::daemon;
-use clap::Parser;
-
-use crate::flags::{Command, Flags};
-
-fn main() -> ExitCode {
-    let flags = Flags::parse();
-    match flags.command {
-        Some(Command::Inspect) => inspect::run(&flags.host),
-        None => daemon::run(
-            &flags.common,
-            &flags.health_probe_bind_address,
-            daemon::Routes::new(),
-            async |readiness, stop| {
-                // Every step is safe to cut short, and a pull goes on in its own unit.
-                tokio::select! {
-                    outcome = run::run(&flags, readiness) => outcome,
-                    () = stop => Ok(()),
-                }
-            },
-        ),
-    }
+fn main() -> std::process::ExitCode {
+    bootc_agent::main()
 }

@@ -6,7 +6,7 @@ use bootc_shared::api::View;
 use kube::runtime::watcher::Event;
 
 /// Keyed by UID, so that a late event about a deleted object cannot hide its namesake.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Cache<T> {
     // Boxed, since a tree's nodes are only part full.
     objects: BTreeMap<String, Box<T>>,

@@ -1,7 +1,7 @@
 //! `bootc-coordinator`: decides which digest each pool runs, and which node goes next.
 //!
 //! `session` wins the right to act, `run` is the loop, and `plan` the rules. What is
-//! public here is for `kubectl-bootc` alone, and is not an API.
+//! public here is for this workspace alone, and is not an API.
 
 mod cache;
 mod crd;
@@ -31,6 +31,20 @@ pub use crate::{
     pool::Pool,
     world::{Apis, News, World},
 };
+
+/// For the simulation.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        cache::Cache,
+        flags::{Flags, Timers},
+        lookups::Lookup,
+        plan::{Freed, Memory, Plan, Step, plan},
+        prometheus::Health,
+        registry::Resolved,
+        world::AgentPod,
+    };
+}
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {

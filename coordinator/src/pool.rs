@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use crate::prometheus::Query;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
 #[serde(from = "RawPool")]
 pub struct Pool {
     pub id: Id,
@@ -45,7 +45,7 @@ impl Pool {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Settings {
     pub selector: Selector,
     /// The ref as typed.
@@ -68,13 +68,13 @@ pub struct Settings {
     pub policy: Policy,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Canary {
     pub nodes: usize,
     pub soak: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Cap {
     Nodes(usize),
     Percent(usize),

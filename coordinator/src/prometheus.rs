@@ -13,10 +13,10 @@ use serde_json::Value;
 
 use crate::registry::{LookupError, body};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Query(Url);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Health {
     pub query: Query,
     pub asked: Timestamp,

@@ -25,7 +25,7 @@ use crate::{
     telemetry::{self, Transition},
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct World {
     pub pools: Cache<Pool>,
     pub nodes: Cache<Node>,
@@ -180,7 +180,7 @@ impl World {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
 #[serde(from = "RawPod")]
 pub struct AgentPod {
     pub id: Id,

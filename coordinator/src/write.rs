@@ -85,7 +85,7 @@ impl Leader<'_> {
                 memory.note_freed(&slot.node_uid, &why, &self.flags.timers, now);
                 info!(slot = slot.id.name, node = slot.node, ?why, "freed");
             }
-            Step::StandIn { node, patch, why } => {
+            Step::StandIn { node, ours, why } => {
                 match Ownership::read(&apis.client, node.claim.as_ref()).await {
                     Ownership::Unknown(error) => return Err(error),
                     Ownership::Claim(claim) if let Some(patch) = claim.release() => {
@@ -93,7 +93,7 @@ impl Leader<'_> {
                     }
                     _ => {}
                 }
-                if let Some(patch) = patch {
+                if let Some(patch) = node.patch(&ours) {
                     world.nodes.put(apis.nodes.patch(&node.id, patch).await?);
                 }
                 info!(node = node.id.name, "standing in for an agent that is gone: {why}");

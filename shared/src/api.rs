@@ -20,7 +20,7 @@ use crate::{daemon::Backoff, text::with_causes};
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Which object this is, and which version of it we saw.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Id {
     pub name: String,

@@ -15,7 +15,7 @@ use crate::{
     time::{after, parse_go_duration},
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
 #[serde(from = "RawClaim")]
 pub struct Claim {
     pub id: Id,
@@ -34,7 +34,7 @@ pub struct Claim {
     pub record: Stored<ClaimRecord>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub enum Expiry {
     #[default]
     Never,
@@ -42,7 +42,7 @@ pub enum Expiry {
     Malformed(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct ClaimRecord {
     owned: Owned,
 }

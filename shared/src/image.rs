@@ -59,7 +59,7 @@ impl fmt::Display for Digest {
 ///
 /// It is kept as typed. Libraries fill in a public registry for a short name,
 /// and a node must never boot an image from a registry that nobody named.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ImageRef {
     pub registry: String,
     pub path: String,
@@ -183,7 +183,7 @@ impl fmt::Display for PinnedImage {
 }
 
 /// An image to run, with every digest under which a host may already run it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     pub image: PinnedImage,
@@ -194,7 +194,7 @@ pub struct Target {
     pub also_accept: Vec<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Platform {
     pub digest: Digest,
     pub architecture: String,

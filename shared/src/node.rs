@@ -10,13 +10,13 @@ use crate::{
     labels::Labels,
     names,
     owned::{Field, Fields},
-    record::{Gate, Record},
+    record::{Gate, Record, Update},
     report::Report,
     stored::{self, Stored},
     text::{is_on, one_line},
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
 #[serde(from = "RawNode")]
 pub struct Node {
     pub id: Id,
@@ -44,7 +44,7 @@ pub struct Node {
 }
 
 /// Everything on a Node that we may change.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Ours {
     pub report: Report,
     pub record: Stored<Record>,
@@ -53,20 +53,20 @@ pub struct Ours {
     pub tainted: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ClaimRef {
     pub name: String,
     pub uid: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Volumes {
     pub attached: usize,
     /// Attached, but no longer mounted: their detach is under way.
     pub detaching: usize,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
     pub key: String,
@@ -87,6 +87,11 @@ impl Node {
     /// The record, unless it was copied from another Node of the same name.
     pub fn record(&self) -> Option<&Record> {
         self.ours.record.present().filter(|record| record.node_uid == self.id.uid)
+    }
+
+    /// The update in progress.
+    pub fn update(&self) -> Option<&Update> {
+        self.record()?.update.as_deref()
     }
 
     /// Whether the node has never been admitted, and so is not capacity.

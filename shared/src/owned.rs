@@ -11,7 +11,7 @@ use crate::{api::Metadata, names};
 const ON: &str = "true";
 
 /// Something on a Node or NodeClaim that is not ours, but that we switch on for an update.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Field {
     Cordon,
@@ -47,7 +47,7 @@ enum Place {
 }
 
 /// The present values of an object's [`Field`]s.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Fields(BTreeMap<Field, String>);
 
 impl Fields {
@@ -91,7 +91,7 @@ impl Fields {
 
 /// The fields that we switched on, each with its value before. It is stored on
 /// the object changed, in the same write as the change.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Owned(BTreeMap<Field, Option<String>>);
 
 impl Owned {

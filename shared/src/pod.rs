@@ -14,7 +14,7 @@ use serde::{Deserialize, de::IgnoredAny};
 const LOCAL_SOURCES: [&str; 8] =
     ["configMap", "downwardAPI", "emptyDir", "hostPath", "image", "nfs", "projected", "secret"];
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
 #[serde(from = "RawPod")]
 pub struct Pod {
     pub id: Id,

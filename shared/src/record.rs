@@ -11,7 +11,7 @@ use crate::{
     targets::Policy,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     /// A Node that is re-created from a copy inherits nothing but `owned`.
@@ -44,7 +44,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Gate {
     /// The node joined with the taint, and has not been admitted.
@@ -55,7 +55,7 @@ pub enum Gate {
 }
 
 /// An update in progress, with all that it needs to finish without its pool.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Update {
     pub slot_uid: String,
@@ -80,7 +80,7 @@ pub struct Update {
     pub stage: Stage,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Stage {
     Protecting,
@@ -107,7 +107,7 @@ pub enum Stage {
 }
 
 /// Tells one run of the host's userspace from the next. A soft reboot keeps the boot ID.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BootIdentity {
     pub id: String,
@@ -115,7 +115,7 @@ pub struct BootIdentity {
     pub soft_reboots: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ending {
     pub slot_uid: String,
@@ -128,7 +128,7 @@ pub struct Ending {
 }
 
 /// A node whose drain did not work out stays out of the queue for a while.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainBackoff {
     pub cause: Cause,
@@ -137,7 +137,7 @@ pub struct DrainBackoff {
     pub retry: Retry,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Failure {
     pub digest: Digest,
     pub cause: Cause,
@@ -145,7 +145,7 @@ pub struct Failure {
 }
 
 /// The values of `bootc.dev/retry` at some moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Retry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
@@ -165,7 +165,7 @@ pub fn is_new_retry(value: &Option<String>, earlier: &Option<String>) -> bool {
     value.is_some() && value != earlier
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Arrival {
     pub target: Digest,
     /// The host's rollback deployment at the time.

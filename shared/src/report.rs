@@ -13,7 +13,7 @@ use crate::{
     text::one_line,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Phase {
     UpToDate,
     Staging,
@@ -33,7 +33,7 @@ impl Phase {
 }
 
 /// Why a node is in its phase. `docs/reference.md` explains each.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reason {
     RunsTarget,
     RunsLastGoodImage,
@@ -161,7 +161,7 @@ pub fn parse_variant<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
 }
 
 /// A reason, and a sentence that a person can act on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Cause {
     pub reason: Reason,
     pub message: String,
@@ -174,7 +174,7 @@ impl Reason {
 }
 
 /// The annotations as they stand; the default is a node that we say nothing about.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Report {
     pub pool: Option<String>,
     /// Whether the `bootc.dev/managed` label is there and is ours. Without `pool`, it is bootc-operator's.

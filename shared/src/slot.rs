@@ -21,7 +21,7 @@ const OUTCOME: &str = "bootc.dev/outcome";
 const EXCUSED: &str = "bootc.dev/excused";
 const VERSION: &str = "bootc.dev/format-version";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Lane {
     /// Nodes in service, capped by `rollout.maxUnavailable`.
@@ -53,14 +53,14 @@ impl Lane {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Outcome {
     Updated,
     Failed,
     Declined,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
 #[serde(from = "RawLease")]
 pub struct Slot {
     pub id: Id,
@@ -82,7 +82,7 @@ pub struct Slot {
 }
 
 /// A slot to create.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Offer {
     pub name: String,
     pub pool: String,
@@ -112,7 +112,7 @@ impl Offer {
 }
 
 /// A change to an existing slot.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum SlotChange {
     /// The first renewal is the acceptance.
     Renew,

@@ -7,7 +7,7 @@ use crate::text::one_line;
 /// The format that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Hash, thiserror::Error)]
 pub enum Unreadable {
     #[error("is damaged ({0})")]
     Damaged(String),
@@ -16,7 +16,7 @@ pub enum Unreadable {
 }
 
 /// What we found where a document belongs.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub enum Stored<T> {
     #[default]
     Absent,

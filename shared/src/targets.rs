@@ -18,13 +18,13 @@ use crate::{
 pub const DEFAULT_DRAIN_TIMEOUT_SECONDS: u32 = 1800;
 pub const DEFAULT_REBOOT_TIMEOUT_SECONDS: u32 = 1200;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Targets {
     pub pools: Vec<Entry>,
 }
 
 /// One pool. A pool that is being deleted has none.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub name: String,
@@ -59,7 +59,7 @@ pub struct Entry {
 }
 
 /// Why no node may start on the target.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Hold {
     Paused,
     Halted,
@@ -74,7 +74,7 @@ pub enum Hold {
     Canary,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Retreat {
     Active,
     Paused,
@@ -83,7 +83,7 @@ pub enum Retreat {
 }
 
 /// The parts of a pool's spec that agents act on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Policy {
     pub drain_timeout_seconds: u32,
@@ -217,7 +217,7 @@ impl Targets {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
 #[serde(from = "RawConfigMap")]
 pub struct TargetsConfigMap {
     pub id: Id,

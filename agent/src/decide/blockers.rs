@@ -116,10 +116,7 @@ Some(Reason::DrainImpossible.because(format!("This is the cluster's only node, s
 }
 })?;
         // Watching every budget from every node would cost far more than asking again.
-        self.clock.reached(after(
-            self.clock.now,
-            self.timers.eviction_retry_interval.mul_f64(4.0 + 4.0 * self.memory.chance),
-        ));
+        self.clock.reached(after(self.clock.now, self.memory.jittered(6 * self.timers.eviction_retry_interval)));
         Some(cause)
     }
 

@@ -6,6 +6,7 @@ mod blockers;
 mod drain;
 mod gate;
 mod health;
+mod memory;
 mod rest;
 mod rollback;
 mod staging;
@@ -14,14 +15,14 @@ mod tests;
 mod update;
 mod verify;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use bootc_shared::{
     budget::Budget,
     claim::Ownership,
     node::{Node, Ours},
     pod::Pod,
-    record::{Gate, Record, Retry, Stage},
+    record::{Gate, Record, Retry},
     report::{Cause, Phase, Reason, Report},
     slot::{Slot, SlotChange},
     stored::{Stored, Unreadable},
@@ -30,6 +31,7 @@ use bootc_shared::{
 };
 pub use health::units_to_check;
 use jiff::Timestamp;
+pub use memory::Memory;
 use serde_json::Value;
 
 use crate::{
@@ -59,48 +61,7 @@ pub struct Snapshot {
     pub host: HostView,
 }
 
-/// What the agent knows only by having been running. Losing it costs a retry, never safety.
-#[derive(Clone, Debug, Default)]
-pub struct Memory {
-    /// A random number in `0..1`, for jitter.
-    pub chance: f64,
-    /// The gate of the Node with this UID, for a node in no pool, which has no record.
-    pub gate: Option<(String, Gate)>,
-    /// The last host action, if it failed.
-    pub setback: Option<Setback>,
-    pub evictions: Evictions,
-    /// Not every host's status tells.
-    pub unlocked: bool,
-    pub reboot_asked_at: Option<Timestamp>,
-    pub finalize_log: Option<String>,
-}
-
-impl Memory {
-    pub fn forget_finished_update(&mut self, node: &Node) {
-        let update = node.record().and_then(|record| record.update.as_ref());
-        if update.is_none_or(|update| update.stage == Stage::Protecting) {
-            (self.evictions, self.unlocked, self.reboot_asked_at, self.finalize_log) = Default::default();
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Setback {
-    pub error: String,
-    pub attempts: u32,
-    pub until: Timestamp,
-}
-
-/// How the evictions of the current update went.
-#[derive(Clone, Debug, Default)]
-pub struct Evictions {
-    pub total: u32,
-    /// By pod UID.
-    pub refusals: BTreeMap<String, Cause>,
-    pub tried_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Action {
     Host(HostAction),
     Slot(Box<Slot>, SlotChange),
@@ -111,7 +72,7 @@ pub enum Action {
 
 /// `action` is taken only once the Node says `ours`, so every intent is on
 /// record before its effect.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Plan {
     pub ours: Ours,
     pub action: Option<Action>,

@@ -238,8 +238,7 @@ impl<'a> Pass<'a> {
             }
         };
         let attempts = ours.attempts.saturating_add(1);
-        let until =
-            after(self.clock.now, doubled(self.timers.staging_backoff, attempts).mul_f64(0.5 + self.memory.chance));
+        let until = after(self.clock.now, self.memory.jittered(doubled(self.timers.staging_backoff, attempts)));
         let ours = Staging { progress: Progress::Failed { until }, attempts, failure: Some(failure), ..ours.clone() };
         self.act_on_host(HostAction::Remember(Some(ours)));
     }

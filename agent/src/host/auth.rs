@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 const MARK: &str = "bootc.dev/rollout";
 
 /// The text of an auth file, which never appears in `Debug` output.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Hash)]
 pub struct AuthText(pub String);
 
 impl std::fmt::Debug for AuthText {
@@ -19,7 +19,7 @@ impl std::fmt::Debug for AuthText {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct AuthFiles {
     /// `/run/ostree/auth.json`, which we write.
     pub runtime: Option<AuthText>,

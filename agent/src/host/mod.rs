@@ -35,7 +35,7 @@ pub struct Host {
     flags: HostFlags,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct HostView {
     /// `HostBusy` while our pull runs, since bootc would not answer.
     pub facts: Result<Facts, Cause>,
@@ -47,7 +47,7 @@ pub struct HostView {
     pub watchdog: Watchdog,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Facts {
     pub status: Status,
     pub system: System,
@@ -56,7 +56,7 @@ pub struct Facts {
 
 /// Which image we are staging, and so which deployment is ours. It is kept in
 /// `/run`, which lasts exactly as long as a locked deployment does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Staging {
     pub image: PinnedImage,
@@ -72,7 +72,7 @@ pub struct Staging {
     pub deployed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Progress {
     Pulling,
@@ -83,7 +83,7 @@ pub enum Progress {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum HostAction {
     WriteAuth(Option<AuthText>),
     Remember(Option<Staging>),

@@ -9,7 +9,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 /// The host's deployments. One that does not come from an image is `None`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Status {
     pub booted: Option<Deployment>,
     pub staged: Option<Deployment>,
@@ -19,7 +19,7 @@ pub struct Status {
     pub read_only: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Deployment {
     /// As it was typed, which may be a tag.
     pub reference: String,

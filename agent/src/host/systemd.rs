@@ -12,7 +12,7 @@ use super::{CommandError, Host};
 pub const STAGE_UNIT: &str = "bootc-rollout-stage.service";
 const TASK_UNIT: &str = "bootc-rollout-task.service";
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub enum Unit {
     #[default]
     Absent,
@@ -23,7 +23,7 @@ pub enum Unit {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct System {
     pub boot: BootIdentity,
     /// When this userspace started; a soft reboot resets it.

@@ -18,7 +18,7 @@ const UNITS: [(&str, &str); 2] = [
 const WANTS: &str = "etc/systemd/system/timers.target.wants";
 
 /// The line that arms the script.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Arming(String);
 
 impl Arming {
@@ -32,7 +32,7 @@ impl Arming {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Watchdog {
     pub armed: Option<Arming>,
     /// Whether any of its files is there. A rollback brings back the old `/etc`, with its units.

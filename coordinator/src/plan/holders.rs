@@ -11,7 +11,7 @@ use bootc_shared::{
 
 use super::{Pass, Step, memory::Fact};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Freed {
     Finished(Outcome),
     OfferLapsed,

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use super::{Pass, holders::Freed};
 use crate::{flags::Timers, world::World};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Memory {
     pub targets: Option<Targets>,
     /// By slot UID: the slot's version when its holder's Node was last read afresh.
@@ -27,7 +27,7 @@ pub struct Memory {
 }
 
 /// Something whose age matters. The times in objects are by other clocks, so we measure it ourselves.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Fact {
     /// A slot's last renewal, or its offer.
     Renewed {

@@ -24,7 +24,7 @@ use bootc_shared::{
     api::Id,
     image::Target,
     names::POOL_FINALIZER,
-    node::Node,
+    node::{Node, Ours},
     pool::PoolStatus,
     report::{Cause, Reason},
     slot::{Lane, Offer, Slot},
@@ -33,16 +33,15 @@ use bootc_shared::{
     time::Clock,
 };
 pub use health::QUERY;
+pub use holders::Freed;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 pub use memory::Memory;
 pub use queue::{Verdict, Wait};
-use serde_json::Value;
 
 use self::{
     canary::canary_hold,
     entry::Draft,
-    holders::Freed,
     holds::{Held, Rollout, retreat},
     ledger::Ledger,
     member::{Member, is_busy, is_control_plane},
@@ -55,6 +54,7 @@ use crate::{flags::Timers, pool::Pool, prometheus::Query, world::World};
 /// More grants wait for the next turn, and so for newer reads.
 const GRANTS_PER_TURN: usize = 25;
 
+#[derive(Clone, Debug)]
 pub enum Step {
     ListSlots,
     CopyCredentials(BTreeMap<String, ByteString>),
@@ -69,10 +69,10 @@ pub enum Step {
         slot: Box<Slot>,
         why: Freed,
     },
-    /// Releases the node's claim, then patches the Node.
+    /// Releases the node's claim, then makes our part of the Node `ours`.
     StandIn {
         node: Box<Node>,
-        patch: Option<Value>,
+        ours: Box<Ours>,
         why: &'static str,
     },
 }

@@ -36,11 +36,11 @@ impl<'a> Pass<'a> {
         } else {
             return None;
         };
-        let patch = node.patch(&ours);
+
         let claim = node.claim.as_ref().and_then(|owner| self.world.claims.get(&owner.uid));
-        (patch.is_some() || claim.is_some_and(|claim| claim.release().is_some())).then(|| Step::StandIn {
+        (ours != node.ours || claim.is_some_and(|claim| claim.release().is_some())).then(|| Step::StandIn {
             node: Box::new(node.clone()),
-            patch,
+            ours: Box::new(ours),
             why,
         })
     }

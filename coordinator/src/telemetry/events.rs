@@ -20,7 +20,7 @@ use crate::leader::Term;
 /// Enough for every node of a large pool to begin staging at once.
 const BACKLOG: usize = 16_384;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     on_pool: bool,
     subject: Id,

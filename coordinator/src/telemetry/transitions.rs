@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use super::events::Event;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Transition {
     Event(Event),
     Took { pool: String, step: &'static str, time: Duration },

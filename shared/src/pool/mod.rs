@@ -70,7 +70,7 @@ pub struct ImageSpec {
     pub require_signature: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct SecretRef {
     /// The Secret's name.
     #[schemars(length(min = 1))]
@@ -202,14 +202,14 @@ pub struct DrainSpec {
     pub blocking_pods: Option<Selector>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum DrainMode {
     #[default]
     Evict,
     Skip,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum OnDrainTimeout {
     #[default]
     Retry,
@@ -231,7 +231,7 @@ pub struct HealthSpec {
     pub prometheus: Option<PrometheusSpec>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WantedCondition {
     /// The condition's type, such as KernelDeadlock.

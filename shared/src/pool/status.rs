@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::targets::is_default;
 
 /// The state of the pool's rollout.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolStatus {
     /// The generation that this status describes.
@@ -67,7 +67,7 @@ pub struct PoolStatus {
     pub conditions: Vec<PoolCondition>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct NodeFailure {
     /// The Node's UID.
     pub uid: String,
@@ -80,7 +80,7 @@ pub struct NodeFailure {
     pub retry: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolCondition {
     #[serde(rename = "type")]
@@ -93,7 +93,7 @@ pub struct PoolCondition {
     pub observed_generation: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CanaryStatus {
     /// The UIDs of the Nodes that went first.

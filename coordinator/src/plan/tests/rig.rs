@@ -298,11 +298,9 @@ impl Rig {
                 self.world.slots.remove(&slot.id.uid);
                 self.memory.note_freed(&slot.node_uid, &why, &self.timers, self.now);
             }
-            Step::StandIn { node, patch, .. } => {
-                let patch = patch.unwrap();
-                let erases = patch["metadata"]["annotations"].get("bootc.dev/pool").is_some();
-                let ours = if erases { node.ours.erased() } else { node.ours.undone(Field::PROTECTION) };
-                self.node(&node.id.uid, |node| node.ours = ours).stood_in.push((node.id.name, patch));
+            Step::StandIn { node, ours, .. } => {
+                let patch = node.patch(&ours).unwrap();
+                self.node(&node.id.uid, |node| node.ours = *ours).stood_in.push((node.id.name, patch));
             }
         }
     }

@@ -1,0 +1,80 @@
+//! What the agent knows only by having been running. Losing it costs a retry, never safety.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bootc_shared::{
+    node::Node,
+    record::{Gate, Stage},
+    report::Cause,
+    time::{after, doubled},
+};
+use jiff::Timestamp;
+
+use crate::{flags::Timers, host::HostAction};
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Memory {
+    /// A random number, for jitter.
+    pub chance: u16,
+    /// The gate of the Node with this UID, for a node in no pool, which has no record.
+    pub gate: Option<(String, Gate)>,
+    /// The last host action, if it failed.
+    pub setback: Option<Setback>,
+    pub evictions: Evictions,
+    /// Not every host's status tells.
+    pub unlocked: bool,
+    pub reboot_asked_at: Option<Timestamp>,
+    pub finalize_log: Option<String>,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Setback {
+    pub error: String,
+    pub attempts: u32,
+    pub until: Timestamp,
+}
+
+/// How the evictions of the current update went.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Evictions {
+    pub total: u32,
+    /// By pod UID.
+    pub refusals: BTreeMap<String, Cause>,
+    pub tried_at: Option<Timestamp>,
+}
+
+impl Memory {
+    pub fn forget_finished_update(&mut self, node: &Node) {
+        if node.update().is_none_or(|update| update.stage == Stage::Protecting) {
+            (self.evictions, self.unlocked, self.reboot_asked_at, self.finalize_log) = Default::default();
+        }
+    }
+
+    pub fn note_host_action(
+        &mut self,
+        action: &HostAction,
+        outcome: Result<(), String>,
+        timers: &Timers,
+        now: Timestamp,
+    ) {
+        match (&outcome, action) {
+            (Ok(()), HostAction::Unlock { .. }) => self.unlocked = true,
+            (Ok(()), HostAction::Reboot) => self.reboot_asked_at = Some(now),
+            _ => {}
+        }
+        let attempts = self.setback.as_ref().map_or(1, |setback| setback.attempts.saturating_add(1));
+        let until = after(now, self.jittered(doubled(timers.staging_backoff, attempts)));
+        self.setback = outcome.err().map(|error| Setback { error, attempts, until });
+    }
+
+    /// `node` is the one that the evictions were decided on, and `refusals` is by pod UID.
+    pub fn note_evictions(&mut self, node: &Node, evicted: u32, refusals: BTreeMap<String, Cause>, now: Timestamp) {
+        let total = node.update().map_or(0, |update| update.evicted).saturating_add(evicted);
+        self.evictions = Evictions { total, refusals, tried_at: Some(now) };
+    }
+
+    /// Between a half and one and a half of `wait`.
+    pub(super) fn jittered(&self, wait: Duration) -> Duration {
+        wait.mul_f64(0.5 + f64::from(self.chance) / 65536.0)
+    }
+}

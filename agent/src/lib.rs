@@ -1,0 +1,53 @@
+//! `bootc-agent`: keeps the node that it runs on at its pool's image.
+//!
+//! `run` is the loop, `decide` the rules, and `host` the only code that runs commands. What is
+//! public here is for this workspace alone, and is not an API.
+
+mod act;
+mod cluster;
+mod decide;
+mod flags;
+mod host;
+mod inspect;
+mod rivals;
+mod run;
+
+use std::process::ExitCode;
+
+use bootc_shared::daemon;
+use clap::Parser;
+
+use crate::flags::{Command, Flags};
+
+/// For the simulation and the benchmarks.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        decide::{Action, Memory, Plan, Snapshot, decide, units_to_check},
+        flags::{Flags, Timers},
+        host::{
+            Arming, AuthFiles, AuthText, Deployment, Facts, HostAction, HostView, Progress, Staging, Status, System,
+            Unit, Watchdog,
+        },
+    };
+}
+
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    let flags = Flags::parse();
+    match flags.command {
+        Some(Command::Inspect) => inspect::run(&flags.host),
+        None => daemon::run(
+            &flags.common,
+            &flags.health_probe_bind_address,
+            daemon::Routes::new(),
+            async |readiness, stop| {
+                // Every step is safe to cut short, and a pull goes on in its own unit.
+                tokio::select! {
+                    outcome = run::run(&flags, readiness) => outcome,
+                    () = stop => Ok(()),
+                }
+            },
+        ),
+    }
+}

@@ -6,13 +6,13 @@ use bootc_shared::{
     api::{ApiError, Objects, View},
     image::{Digest, digest_in},
     names,
-    node::Node,
 };
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Subject, by_name, subject},
+    cluster::Cluster,
+    find::{Subject, by_name, node, subject},
     output::say,
 };
 
@@ -58,7 +58,7 @@ pub struct OnDigest {
 pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
     let apis = &cluster.apis;
     let pools = apis.pools.list().await?;
-    let pool = |name: &str| by_name("pool", name, pools.iter());
+    let pool = |name: &str| by_name("pool", name, &pools);
     let on_digest = async |OnDigest { pool: name, digest }: &OnDigest, key, done: &str| {
         let pool: &Pool = pool(name)?;
         // A status that lags an edit still names the old target.
@@ -69,10 +69,8 @@ pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
             .or(target.clone())
             .with_context(|| format!("pool {name} has no target yet; give a digest"))?;
         annotate(&apis.pools, pool, key, Some(&digest)).await?;
-        say(format!(
-            "pool/{name}: {done} {digest}{}",
-            if target.as_ref() == Some(&digest) { "" } else { ", which is not its target now" }
-        ));
+        let caveat = if target.as_ref() == Some(&digest) { "" } else { ", which is not its target now" };
+        say(format!("pool/{name}: {done} {digest}{caveat}"));
         anyhow::Ok(())
     };
     match verb {
@@ -90,13 +88,10 @@ pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
         Verb::Expedite(flags) => on_digest(flags, names::EXPEDITE, "expedited").await?,
         Verb::Retry { name } => {
             let token = Timestamp::now().to_string();
-            let (kind, name) = match subject(name, apis.nodes.list().await?.iter(), pools.iter())? {
-                Subject::Node(node) => {
-                    ("node", annotate(&apis.nodes, &*node, names::RETRY, Some(&token)).await?.id.name)
-                }
-                Subject::Pool(pool) => {
-                    ("pool", annotate(&apis.pools, &*pool, names::RETRY, Some(&token)).await?.id.name)
-                }
+            let nodes = apis.nodes.list().await?;
+            let (kind, name) = match subject(name, &nodes, &pools)? {
+                Subject::Node(node) => ("node", annotate(&apis.nodes, node, names::RETRY, Some(&token)).await?.id.name),
+                Subject::Pool(pool) => ("pool", annotate(&apis.pools, pool, names::RETRY, Some(&token)).await?.id.name),
             };
             say(format!("{kind}/{name}: asked for a retry"));
         }
@@ -107,13 +102,6 @@ pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-pub async fn node(cluster: &Cluster, name: &str) -> anyhow::Result<Node> {
-    match cluster.apis.nodes.get(name).await {
-        Ok(Some(node)) => Ok(node),
-        _ => by_name("node", name, cluster.apis.nodes.list().await?.iter()).cloned(),
-    }
 }
 
 /// The value does not depend on what else the object says, so only its UID is a precondition.

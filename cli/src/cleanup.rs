@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Cluster, list_if_served},
+    cluster::{Cluster, DAEMON_PODS, list_if_served},
     output::say,
 };
 
@@ -75,24 +75,23 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
     let unreadable = some_of(unreadable_nodes.chain(unreadable_claims));
     if !unreadable.is_empty() {
         bail!(
-            "the records on {unreadable} are damaged or from a newer release, and were kept; use a newer plugin, or check the cordon and annotations and delete the record by hand"
+            "the records on {unreadable} are damaged or from a newer release, and were kept; use a newer plugin, or \
+             check the cordon and annotations and delete the record by hand"
         );
     }
-    let is_guarded = |node: &&Node| {
-        node.record().and_then(|record| record.update.as_ref()).is_some_and(|update| update.policy.watchdog)
-    };
+    let is_guarded = |node: &&Node| node.update().is_some_and(|update| update.policy.watchdog);
     for node in nodes.iter().filter(is_guarded) {
         say(format!(
-            "Warning: the watchdog of {} may be armed, and would roll it back and reboot it. To disarm it, run there: rm -r /var/lib/bootc-rollout",
+            "Warning: the watchdog of {} may be armed, and would roll it back and reboot it. \
+             To disarm it, run there: rm -r /var/lib/bootc-rollout",
             node.id.name
         ));
     }
     if sweep.done == 0 {
         say("Nothing of bootc-rollout's is left to undo.");
     } else if nodes.iter().any(|node| node.record().is_some()) {
-        say(
-            "Hosts cannot be reached from here. A locked image and copied credentials go with a host's next full reboot.",
-        );
+        say("Hosts cannot be reached from here. \
+             A locked image and copied credentials go with a host's next full reboot.");
     }
     Ok(())
 }
@@ -102,13 +101,7 @@ async fn running(cluster: &Cluster, nodes: &[Node], leases: &Objects<LeaderLease
     if leases.list().await?.iter().any(|lease| lease.is_held_at(Timestamp::now())) {
         return Ok(Some("a coordinator holds the leader Lease".to_owned()));
     }
-    let pods = cluster
-        .apis
-        .agents
-        .clone()
-        .with_labels("app.kubernetes.io/name in (bootc-agent,bootc-coordinator)")
-        .list()
-        .await?;
+    let pods = cluster.apis.agents.clone().with_labels(DAEMON_PODS).list().await?;
     // A pod on a dead node stays for ever. One that is not Ready on a live node may be about to be.
     let live = pods.iter().filter(|pod| nodes.iter().any(|node| node.id.name == pod.node && node.ready));
     let live = some_of(live.map(|pod| &pod.id.name));

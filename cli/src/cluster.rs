@@ -6,8 +6,10 @@ use bootc_coordinator::{Apis, Pool};
 use bootc_shared::{
     api::{ApiError, Objects, View},
     daemon,
-    node::Node,
 };
+
+/// Selects the pods of both daemons.
+pub const DAEMON_PODS: &str = "app.kubernetes.io/name in (bootc-agent,bootc-coordinator)";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -54,56 +56,5 @@ pub fn explain(error: &anyhow::Error) -> String {
             "bootc-rollout is not installed here: the cluster has no BootcNodePool CRD".to_owned()
         }
         Some(_) => api.to_string(),
-    }
-}
-
-/// The object of this name, or an error that suggests the nearest.
-pub fn by_name<'a, T: View>(
-    kind: &str,
-    name: &str,
-    objects: impl Iterator<Item = &'a T> + Clone,
-) -> anyhow::Result<&'a T> {
-    objects
-        .clone()
-        .find(|object| object.id().name == name)
-        .ok_or_else(|| no_such(kind, name, objects.map(|object| &object.id().name)))
-}
-
-pub fn no_such<'a>(kind: &str, name: &str, names: impl Iterator<Item = &'a String>) -> anyhow::Error {
-    let nearest = names.map(|other| (strsim::damerau_levenshtein(name, other), other)).min();
-    let nearest = nearest.filter(|(distance, other)| *distance <= name.len().max(other.len()) / 2 + 1);
-    anyhow::anyhow!(
-        "there is no {kind} {name:?}{}",
-        nearest.map_or(String::new(), |(_, other)| format!("; did you mean {other:?}?"))
-    )
-}
-
-pub enum Subject {
-    Node(Box<Node>),
-    Pool(Box<Pool>),
-}
-
-/// `node/NAME`, `pool/NAME`, or a bare name that only one of them has.
-pub fn subject<'a>(
-    name: &str,
-    nodes: impl Iterator<Item = &'a Node> + Clone,
-    pools: impl Iterator<Item = &'a Pool> + Clone,
-) -> anyhow::Result<Subject> {
-    let node = |name| by_name("node", name, nodes.clone()).map(|node| Subject::Node(Box::new(node.clone())));
-    let pool = |name| by_name("pool", name, pools.clone()).map(|pool| Subject::Pool(Box::new(pool.clone())));
-    match name.split_once('/') {
-        Some(("node" | "nodes", name)) => node(name),
-        Some(("pool" | "bnp" | "bootcnodepool" | "bootcnodepools", name)) => pool(name),
-        _ => match (node(name), pool(name)) {
-            (Ok(_), Ok(_)) => {
-                anyhow::bail!("both a node and a pool are named {name:?}; say node/{name} or pool/{name}")
-            }
-            (Ok(found), _) | (_, Ok(found)) => Ok(found),
-            _ => Err(no_such(
-                "node or pool",
-                name,
-                nodes.clone().map(|node| &node.id.name).chain(pools.clone().map(|pool| &pool.id.name)),
-            )),
-        },
     }
 }

@@ -1,4 +1,6 @@
-//! Writing for people and for programs. All text from the cluster passes through here, and loses its control characters.
+//! Writing for people and for programs.
+//!
+//! All text from the cluster passes through here, and loses its control characters.
 
 use std::{
     io::{IsTerminal, Write},

@@ -1,28 +1,18 @@
 //! `kubectl bootc plan`: what a pool would do. It writes nothing.
 
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::HashMap, path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::bail;
 use bootc_coordinator::{Pool, Verdict, Wait};
-use bootc_shared::{
-    api::Objects,
-    budget::Budget,
-    daemon,
-    pod::Pod,
-    pool::{DrainMode, PoolSpec},
-    text::some_of,
-};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use bootc_shared::{api::Objects, budget::Budget, daemon, pod::Pod, pool::DrainMode, report::Reason, text::some_of};
+use serde::Serialize;
 
 use crate::{
     Exit,
-    cluster::{Cluster, by_name},
+    cluster::Cluster,
+    find::by_name,
     output::{self, Format, Page, Render, Tone, brief, count},
+    pool_file::read_pool,
     survey::Survey,
 };
 
@@ -110,8 +100,7 @@ impl Preview {
         };
         let resolved = world.suppose(pool, now);
         let Some(pool) = world.pools.iter().find(|pool| pool.id.name == preview.pool).cloned() else { return preview };
-        let names: std::collections::HashMap<_, _> =
-            world.nodes.iter().map(|node| (node.id.uid.clone(), node.id.name.clone())).collect();
+        let names: HashMap<_, _> = world.nodes.iter().map(|node| (node.id.uid.clone(), node.id.name.clone())).collect();
         let Some((view, waves)) = world.waves(&pool.id.uid, MOST_WAVES, now) else { return preview };
 
         let mut nodes: Vec<_> =
@@ -136,62 +125,12 @@ impl Preview {
             .extend(view.obstacles.iter().filter(|_| !waves.is_empty()).map(|obstacle| obstacle.message.clone()));
         preview.stalls = waves.len() < MOST_WAVES && !preview.later.is_empty();
         let more = if preview.stalls { 0 } else { preview.later.len().div_ceil(waves.last().map_or(1, Vec::len)) };
-        let has_canary =
-            view.obstacles.iter().any(|obstacle| obstacle.reason == bootc_shared::report::Reason::WaitingForCanary);
+        let has_canary = view.obstacles.iter().any(|obstacle| obstacle.reason == Reason::WaitingForCanary);
         let soak =
             settings.canary.filter(|_| has_canary && !waves.is_empty()).map_or(0, |canary| canary.soak.as_secs());
         preview.estimated_seconds = (waves.len() + more) as u64 * (node_time + settings.settle).as_secs() + soak;
         preview.evicts = settings.policy.drain_mode == DrainMode::Evict;
         Self { waves, ..preview }
-    }
-}
-
-fn read_pool(path: &Path) -> anyhow::Result<Pool> {
-    let mut bytes = Vec::new();
-    let read = if path == Path::new("-") {
-        std::io::stdin().read_to_end(&mut bytes)
-    } else {
-        std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
-    };
-    read.map_err(anyhow::Error::from)
-        .and_then(|_| parse_pool(&bytes))
-        .with_context(|| format!("cannot use {}", path.display()))
-}
-
-pub fn parse_pool(bytes: &[u8]) -> anyhow::Result<Pool> {
-    // PowerShell writes UTF-16, and other Windows editors a byte order mark.
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec())?,
-    };
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}'))?;
-    let mut pools: Vec<_> = documents.into_iter().filter(|document| document["kind"] == "BootcNodePool").collect();
-    ensure!(pools.len() == 1, "it must hold one BootcNodePool, and has {}", pools.len());
-    let pool = pools.remove(0);
-    ensure!(pool["metadata"]["name"].is_string(), "the pool has no metadata.name");
-    if let Ok(spec) = PoolSpec::deserialize(&pool["spec"])
-        && let Some(field) = unknown_field("spec", &pool["spec"], &serde_json::json!(spec))
-    {
-        bail!("{field} is not a field of a pool");
-    }
-    Ok(serde_json::from_value(pool)?)
-}
-
-/// A key that parsing dropped. Empty values are dropped too, and are no mistake.
-fn unknown_field(path: &str, written: &Value, parsed: &Value) -> Option<String> {
-    match written {
-        Value::Object(fields) => {
-            fields.iter().find_map(|(key, value)| unknown_field(&format!("{path}.{key}"), value, &parsed[key]))
-        }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(index, item)| unknown_field(&format!("{path}[{index}]"), item, &parsed[index])),
-        _ => (parsed.is_null() && !written.is_null()).then(|| path.to_owned()),
     }
 }
 
@@ -202,22 +141,13 @@ impl Render for Preview {
         }
         let wide = page.wide;
         let list = |names: &[String]| if wide { names.join(", ") } else { some_of(names) };
-        page.say(
-            0,
-            Tone::Strong,
-            format!("Pool {} selects {}: {}", self.pool, count(self.selected.len(), "node"), list(&self.selected))
-                .trim_end_matches([':', ' ']),
-        );
-        page.say(
-            0,
-            Tone::Plain,
-            &self
-                .image
-                .as_ref()
-                .map_or("Its tag has not been resolved, so no node is taken to run it.".to_owned(), |image| {
-                    format!("Image: {image}")
-                }),
-        );
+        let heading =
+            format!("Pool {} selects {}: {}", self.pool, count(self.selected.len(), "node"), list(&self.selected));
+        page.say(0, Tone::Strong, heading.trim_end_matches([':', ' ']));
+        match &self.image {
+            Some(image) => page.say(0, Tone::Plain, &format!("Image: {image}")),
+            None => page.say(0, Tone::Plain, "Its tag has not been resolved, so no node is taken to run it."),
+        }
         for (tone, what, names) in [
             (Tone::Good, "Up to date", &self.up_to_date),
             (Tone::Plain, "Skipped", &self.skipped),

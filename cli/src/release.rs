@@ -6,8 +6,9 @@ use anyhow::{Context, ensure};
 use bootc_shared::names;
 
 use crate::{
-    annotate::{annotate, node},
+    annotate::annotate,
     cluster::Cluster,
+    find::node,
     output::{print, say},
 };
 

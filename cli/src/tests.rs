@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 
 use crate::{
     Exit,
-    cluster::by_name,
     doctor::{Checkup, Extras},
+    find::by_name,
     output::{Page, Render},
-    plan::{Preview, parse_pool},
+    plan::Preview,
+    pool_file::parse_pool,
     status::Status,
     survey::Survey,
     wait,
@@ -30,21 +31,27 @@ fn node(name: &str, phase: &str, reason: &str, message: &str) -> Value {
         "bootc.dev/message": message, "bootc.dev/since": "2027-01-01T00:05:00Z", "bootc.dev/desired-image": image("b"),
         "bootc.dev/booted-image": image(booted), "bootc.dev/booted-version": version,
     });
-    json!({"metadata": {"name": name, "uid": name, "annotations": annotations}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    json!({"metadata": {"name": name, "uid": name, "annotations": annotations}, "status": status})
 }
 
 fn pool(rollout: Value) -> Value {
     let condition = |kind, status| {
         let message =
             "1/6 updated; 0 pending, 1 staging, 2 staged, 1 rebooting, 1 degraded. Deferred: n4 (BlockingPod)";
-        json!({"type": kind, "status": status, "reason": "RolloutInProgress", "message": message, "lastTransitionTime": "2027-01-01T00:00:00Z"})
+        json!({
+            "type": kind, "status": status, "reason": "RolloutInProgress", "message": message,
+            "lastTransitionTime": "2027-01-01T00:00:00Z",
+        })
     };
     let status = json!({
-        "targetDigest": image("b").split_once('@').unwrap().1, "targetSince": "2027-01-01T00:00:00Z", "nodeCount": 6, "updatedCount": 1,
-        "updatingCount": 4, "conditions": [condition("Ready", "False"), condition("Reconciling", "True")],
+        "targetDigest": image("b").split_once('@').unwrap().1, "targetSince": "2027-01-01T00:00:00Z",
+        "nodeCount": 6, "updatedCount": 1, "updatingCount": 4,
+        "conditions": [condition("Ready", "False"), condition("Reconciling", "True")],
     });
     let metadata = json!({"name": "workers", "uid": "uid", "finalizers": [names::POOL_FINALIZER]});
-    json!({"kind": "BootcNodePool", "metadata": metadata, "spec": {"nodeSelector": {}, "image": {"ref": image("b")}, "rollout": rollout}, "status": status})
+    let spec = json!({"nodeSelector": {}, "image": {"ref": image("b")}, "rollout": rollout});
+    json!({"kind": "BootcNodePool", "metadata": metadata, "spec": spec, "status": status})
 }
 
 /// A rollout with one node in each of several states, and `more` that only wait.
@@ -74,7 +81,10 @@ fn cluster(rollout: Value, more: usize, change: impl FnOnce(&mut Vec<Value>)) ->
     let mut world = World::default();
     world.nodes.replace(serde_json::from_value(json!(nodes)).unwrap());
     world.pools.put(serde_json::from_value(pool(rollout)).unwrap());
-    let entry = json!({"name": "workers", "uid": "uid", "selector": {}, "source": image("b"), "target": {"image": image("b")}, "policy": {}});
+    let entry = json!({
+        "name": "workers", "uid": "uid", "selector": {}, "policy": {},
+        "source": image("b"), "target": {"image": image("b")},
+    });
     let targets = json!({"version": 1, "pools": [entry]}).to_string();
     world.targets.put(serde_json::from_value(json!({"metadata": {}, "data": {names::TARGETS_KEY: targets}})).unwrap());
     let metadata =
@@ -237,12 +247,13 @@ fn the_shipped_plan_and_checkup() {
         sees_agents: true,
         ..cluster(json!({}), 0, |nodes| nodes[0] = node("n1", "UpToDate", "RunsTarget", "It is also managed by kured."))
     };
-    assert_snapshot("doctor", &text(&Checkup::of(&survey, extras), 80));
+    assert_snapshot("doctor", &text(&Checkup::of(&survey, &extras), 80));
 }
 
 #[test]
 fn a_pool_file_is_read_however_it_was_saved_and_a_misspelt_field_is_named() {
-    let yaml = "---\nkind: Other\n---\nkind: BootcNodePool\nmetadata: {name: w}\nspec:\n  nodeSelector: {matchLabels: {}}\n  image: {ref: r.example/os}\n";
+    let yaml = "---\nkind: Other\n---\nkind: BootcNodePool\nmetadata: {name: w}\n\
+                spec:\n  nodeSelector: {matchLabels: {}}\n  image: {ref: r.example/os}\n";
     let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
     for bytes in [windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         assert_eq!(parse_pool(&bytes).unwrap(), parse_pool(yaml.as_bytes()).unwrap());
@@ -254,7 +265,9 @@ fn a_pool_file_is_read_however_it_was_saved_and_a_misspelt_field_is_named() {
 #[test]
 fn wait_believes_only_a_status_of_the_latest_change() {
     let halted = json!({"observedGeneration": 2, "haltReason": "why"});
-    let up_to_date = json!([{"type": "UpToDate", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"}]);
+    let up_to_date = json!([{
+        "type": "UpToDate", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z",
+    }]);
     let digest = image("b").split_once('@').unwrap().1.to_owned();
     let done = json!({"observedGeneration": 2, "targetDigest": digest, "conditions": up_to_date});
     for (annotations, status, exit) in [

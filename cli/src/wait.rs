@@ -5,12 +5,7 @@ use std::time::Duration;
 use bootc_coordinator::Pool;
 use bootc_shared::{daemon, names, record::is_new_retry};
 
-use crate::{
-    Exit,
-    cluster::{Cluster, by_name},
-    output::say,
-    survey::condition,
-};
+use crate::{Exit, cluster::Cluster, find::by_name, output::say, survey::condition};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -32,17 +27,13 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<Exit> {
     loop {
         match cluster.apis.pools.list().await {
             Ok(pools) => {
-                let pool = by_name("pool", &flags.pool, pools.iter())?;
-                let line = condition(pool, "Ready").map_or("No coordinator has seen the pool yet.".to_owned(), |it| {
-                    format!("{}: {}", it.reason, it.message)
-                });
-                if said.as_ref() != Some(&line) && is_current(pool) || said.is_none() && !is_current(pool) {
-                    say(if is_current(pool) {
-                        &line
-                    } else {
-                        "Waiting for the coordinator to see the pool's latest change."
-                    });
-                    said = Some(if is_current(pool) { line } else { String::new() });
+                let pool = by_name("pool", &flags.pool, &pools)?;
+                // A status that lags in mid-rollout is not worth a line.
+                if is_current(pool) || said.is_none() {
+                    let line = progress(pool);
+                    if said.as_ref() != Some(&line) {
+                        say(said.insert(line));
+                    }
                 }
                 if let Some(exit) = outcome(pool) {
                     return Ok(exit);
@@ -57,6 +48,14 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<Exit> {
             return Ok(Exit::TimedOut);
         }
         tokio::time::sleep(POLL).await;
+    }
+}
+
+fn progress(pool: &Pool) -> String {
+    match condition(pool, "Ready") {
+        _ if !is_current(pool) => "Waiting for the coordinator to see the pool's latest change.".to_owned(),
+        Some(ready) => format!("{}: {}", ready.reason, ready.message),
+        None => "No coordinator has seen the pool yet.".to_owned(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! `kubectl bootc why`: everything that holds a node or a pool, most important first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bootc_coordinator::{Pool, PoolView, Verdict, Wait};
 use bootc_shared::{
@@ -14,7 +14,8 @@ use serde::Serialize;
 
 use crate::{
     advice::remedy,
-    cluster::{Cluster, Subject, subject},
+    cluster::Cluster,
+    find::{Subject, subject},
     output::{self, Format, Page, Render, Tone, brief},
     survey::{Survey, condition},
 };
@@ -46,10 +47,9 @@ pub struct Hold {
 pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> anyhow::Result<()> {
     let survey = Survey::take(cluster).await?;
     let asker = Asker { survey: &survey, namespace: &cluster.namespace };
-    let (nodes, pools): (Vec<_>, Vec<_>) = (survey.world.nodes.iter().collect(), survey.world.pools.iter().collect());
-    let answer = match subject(&flags.name, nodes.into_iter(), pools.into_iter())? {
-        Subject::Node(node) => asker.about_node(&node),
-        Subject::Pool(pool) => asker.about_pool(&pool),
+    let answer = match subject(&flags.name, survey.world.nodes.iter(), survey.world.pools.iter())? {
+        Subject::Node(node) => asker.about_node(node),
+        Subject::Pool(pool) => asker.about_pool(pool),
     };
     output::print(&output::format(&answer, format)?);
     Ok(())
@@ -142,7 +142,7 @@ impl Asker<'_> {
     }
 
     /// What stops the whole pool, and what only makes it wait.
-    pub fn pool_holds(&self, pool: &Pool, gated: bool) -> (Vec<Hold>, Vec<Hold>) {
+    fn pool_holds(&self, pool: &Pool, gated: bool) -> (Vec<Hold>, Vec<Hold>) {
         let name = &pool.id.name;
         let mut stops = Vec::new();
         if self.survey.has_leader == Some(false) || pool.status.conditions.is_empty() {
@@ -229,16 +229,8 @@ impl Asker<'_> {
     /// What only the planner knows. The match has no catch-all, so a new verdict must get its words.
     pub fn planned(&self, node: &Node, pool: &Pool, view: &PoolView, verdict: &Verdict) -> Option<Hold> {
         let world = &self.survey.world;
-        let holders = || {
-            some_of(
-                world
-                    .slots
-                    .iter()
-                    .filter(|slot| slot.pool_uid == pool.id.uid)
-                    .map(|slot| &slot.node)
-                    .collect::<std::collections::BTreeSet<_>>(),
-            )
-        };
+        let slots = || world.slots.iter().filter(|slot| slot.pool_uid == pool.id.uid);
+        let holders = || BTreeSet::from_iter(slots().map(|slot| &slot.node));
         let mut command = None;
         let message = match verdict {
             Verdict::Grant(_) => {
@@ -259,17 +251,15 @@ impl Asker<'_> {
                 Wait::OutsideWindow => "The pool's windows are shut.".to_owned(),
                 Wait::Canary => "The canary goes first.".to_owned(),
                 Wait::HealthCheck => "The health.prometheus query has not said yes.".to_owned(),
-                Wait::OtherDomain => format!("Another topology domain is updating: {}.", holders()),
+                Wait::OtherDomain => format!("Another topology domain is updating: {}.", some_of(holders())),
                 Wait::NoFreeSlot if view.cap == 0 && !node.is_gated() => {
                     command = remedy(&Reason::PoolInvalid, &pool.id.name, None, self.namespace);
                     "rollout.maxUnavailable is 0, so there are no slots.".to_owned()
                 }
                 Wait::NoFreeSlot if holders().is_empty() => "Other nodes are ahead of it.".to_owned(),
                 Wait::NoFreeSlot => {
-                    let holder =
-                        world.slots.iter().filter(|slot| slot.pool_uid == pool.id.uid).map(|slot| &slot.node).min();
-                    command = holder.map(|holder| format!("kubectl bootc why node/{holder}"));
-                    format!("Every slot is taken, by {}.", holders())
+                    command = holders().first().map(|holder| format!("kubectl bootc why node/{holder}"));
+                    format!("Every slot is taken, by {}.", some_of(holders()))
                 }
                 Wait::ControlPlane => format!(
                     "Another control-plane node is down or updating: {}.",
@@ -278,14 +268,10 @@ impl Asker<'_> {
                 Wait::BudgetUsed => {
                     let culprits: Vec<_> =
                         world.nodes.iter().filter(|node| view.outages.contains(&node.id.name)).collect();
-                    let is_cordoned =
-                        |node: &Node| node.ready && node.record().is_none_or(|record| record.update.is_none());
+                    let is_cordoned = |node: &Node| node.ready && node.update().is_none();
                     command = culprits.first().map(|node| {
-                        format!(
-                            "kubectl {} {}",
-                            if is_cordoned(node) { "uncordon" } else { "bootc skip" },
-                            node.id.name
-                        )
+                        let verb = if is_cordoned(node) { "uncordon" } else { "bootc skip" };
+                        format!("kubectl {verb} {}", node.id.name)
                     });
                     let described = culprits.iter().map(|node| {
                         format!("{} ({})", node.id.name, if is_cordoned(node) { "cordoned" } else { "down" })
@@ -308,7 +294,7 @@ impl Asker<'_> {
 }
 
 impl Hold {
-    pub fn render(&self, page: &mut Page, label: &str) {
+    fn render(&self, page: &mut Page, label: &str) {
         page.line(0, Tone::Warning, &format!("{label} {}", self.reason));
         page.say(3, Tone::Plain, &page.abridge(&self.message));
         if let Some(command) = &self.command {

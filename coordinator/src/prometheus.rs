@@ -42,13 +42,8 @@ pub struct Prometheus(Result<reqwest::Client, LookupError>);
 
 impl Prometheus {
     pub fn new(timeout: Duration) -> Self {
-        Self(
-            reqwest::Client::builder()
-                .timeout(timeout)
-                .redirect(reqwest::redirect::Policy::none())
-                .build()
-                .map_err(Into::into),
-        )
+        let client = reqwest::Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none());
+        Self(client.build().map_err(Into::into))
     }
 
     /// What is wrong: any result, or no answer.
@@ -80,13 +75,8 @@ fn judge(status: u16, body: &[u8]) -> Option<String> {
         Ok(Answer::Success { data }) if data.result.is_empty() && status == 200 => None,
         Ok(Answer::Success { data }) if status == 200 => {
             let name = |series: &Value| {
-                one_line(
-                    ["alertname", "__name__"]
-                        .iter()
-                        .find_map(|label| series["metric"][label].as_str())
-                        .unwrap_or("a value"),
-                    80,
-                )
+                let name = ["alertname", "__name__"].iter().find_map(|label| series["metric"][label].as_str());
+                one_line(name.unwrap_or("a value"), 80)
             };
             Some(format!("has results: {}", some_of(data.result.iter().map(name))))
         }

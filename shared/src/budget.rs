@@ -1,15 +1,16 @@
 //! Our view of a PodDisruptionBudget.
 
-use crate::{
-    api::{Id, Metadata, View},
-    labels::Selector,
-};
 use serde::Deserialize;
 
-use crate::pod::Pod;
+use crate::{
+    api::{Id, View},
+    labels::Selector,
+    pod::Pod,
+    raw::Raw,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "RawBudget")]
+#[serde(from = "Raw<RawSpec, RawStatus>")]
 pub struct Budget {
     pub id: Id,
     pub namespace: String,
@@ -26,15 +27,6 @@ impl Budget {
     }
 }
 
-#[derive(Deserialize)]
-struct RawBudget {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: RawSpec,
-    #[serde(default)]
-    status: RawStatus,
-}
-
 #[derive(Default, Deserialize)]
 struct RawSpec {
     selector: Option<Selector>,
@@ -47,8 +39,8 @@ struct RawStatus {
     desired_healthy: i32,
 }
 
-impl From<RawBudget> for Budget {
-    fn from(RawBudget { metadata, spec, status }: RawBudget) -> Self {
+impl From<Raw<RawSpec, RawStatus>> for Budget {
+    fn from(Raw { metadata, spec, status }: Raw<RawSpec, RawStatus>) -> Self {
         Self {
             id: metadata.id(),
             namespace: metadata.namespace,

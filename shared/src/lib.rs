@@ -14,6 +14,7 @@ pub mod node;
 pub mod owned;
 pub mod pod;
 pub mod pool;
+pub mod raw;
 pub mod record;
 pub mod report;
 pub mod signal;

@@ -10,6 +10,7 @@ use crate::{
     labels::Labels,
     names,
     owned::{Field, Fields},
+    raw::Raw,
     record::{Gate, Record, Update},
     report::Report,
     stored::{self, Stored},
@@ -17,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
-#[serde(from = "RawNode")]
+#[serde(from = "Raw<RawSpec, RawStatus>")]
 pub struct Node {
     pub id: Id,
     pub deleting: bool,
@@ -151,15 +152,6 @@ pub fn retry_value(metadata: &Metadata) -> Option<String> {
     metadata.annotations.get(names::RETRY).map(|value| one_line(value, 128))
 }
 
-#[derive(Deserialize)]
-struct RawNode {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: RawSpec,
-    #[serde(default)]
-    status: RawStatus,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawSpec {
@@ -189,8 +181,8 @@ struct RawVolume {
     name: String,
 }
 
-impl From<RawNode> for Node {
-    fn from(RawNode { metadata, spec, status }: RawNode) -> Self {
+impl From<Raw<RawSpec, RawStatus>> for Node {
+    fn from(Raw { metadata, spec, status }: Raw<RawSpec, RawStatus>) -> Self {
         let ready = true_condition(&status.conditions, "Ready");
         let mut owners = metadata.owner_references.iter();
         let claim = owners.find(|owner| owner.api_version == "karpenter.sh/v1" && owner.kind == "NodeClaim");

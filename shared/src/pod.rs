@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    api::{Id, Metadata, View},
-    labels::Labels,
-    names,
-};
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
+
+use crate::{
+    api::{Id, View},
+    labels::Labels,
+    names,
+    raw::Raw,
+};
 
 /// The volume sources that are never attached to a node.
 const LOCAL_SOURCES: [&str; 8] =
     ["configMap", "downwardAPI", "emptyDir", "hostPath", "image", "nfs", "projected", "secret"];
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
-#[serde(from = "RawPod")]
+#[serde(from = "Raw<RawSpec, RawStatus>")]
 pub struct Pod {
     pub id: Id,
     pub namespace: String,
@@ -44,15 +46,6 @@ impl std::fmt::Display for Pod {
     }
 }
 
-#[derive(Deserialize)]
-struct RawPod {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: RawSpec,
-    #[serde(default)]
-    status: RawStatus,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RawSpec {
@@ -67,8 +60,8 @@ struct RawStatus {
     start_time: Option<Timestamp>,
 }
 
-impl From<RawPod> for Pod {
-    fn from(RawPod { metadata, spec, status }: RawPod) -> Self {
+impl From<Raw<RawSpec, RawStatus>> for Pod {
+    fn from(Raw { metadata, spec, status }: Raw<RawSpec, RawStatus>) -> Self {
         let is_local = |volume: &&BTreeMap<String, _>| LOCAL_SOURCES.iter().any(|source| volume.contains_key(*source));
         Self {
             id: metadata.id(),

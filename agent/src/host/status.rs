@@ -59,7 +59,8 @@ impl Status {
     pub fn updatable(&self) -> Result<&Deployment, Cause> {
         if self.layered {
             return Err(Reason::LayeredPackages.because(
-                "The host has locally layered packages, which an update would drop. Move them into the image, then run `rpm-ostree reset` and reboot.",
+                "The host has locally layered packages, which an update would drop. \
+                 Move them into the image, then run `rpm-ostree reset` and reboot.",
             ));
         }
         if self.read_only {

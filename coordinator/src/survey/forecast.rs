@@ -1,6 +1,7 @@
-//! The planner, run from outside on what the API shows: how `kubectl bootc` explains and plans.
+//! The planner, run on a world that has not come about: how `kubectl bootc plan` looks ahead.
 
 use bootc_shared::{
+    api::Id,
     image::{Digest, Target},
     names::POOL_FINALIZER,
     node::Node,
@@ -9,76 +10,26 @@ use bootc_shared::{
     record::{Gate, Record},
     report::{Phase, Reason},
     stored::Stored,
-    targets::Entry,
 };
-use clap::Parser;
 use jiff::Timestamp;
 
 use crate::{
-    flags::Flags,
     lookups::Lookup,
-    plan::{Memory, PoolView, Verdict, plan},
+    plan::{PoolView, Verdict},
     pool::Pool,
-    prometheus::Health,
-    registry::{PullSecret, Resolved},
+    registry::Resolved,
     world::World,
 };
 
 impl World {
-    pub fn entry(&self, pool_uid: &str) -> Option<&Entry> {
-        self.targets.only()?.targets.present()?.pool(pool_uid)
-    }
-
-    /// What the planner makes of this world. The answers of registries, Secrets and
-    /// Prometheus are the coordinator's own, read back from what it has published.
-    pub fn survey(&mut self, now: Timestamp) -> Vec<PoolView> {
-        (self.lookups, self.secrets, self.health) = Default::default();
-        for pool in self.pools.iter().cloned().collect::<Vec<_>>() {
-            let Ok(settings) = &pool.settings else { continue };
-            let said = |kind: &str, reason: &str| {
-                pool.status
-                    .conditions
-                    .iter()
-                    .find(|it| it.kind == kind && it.reason == reason)
-                    .map(|it| it.message.clone())
-            };
-            let published = self
-                .entry(&pool.id.uid)
-                .filter(|entry| entry.source == settings.source)
-                .and_then(|entry| entry.target.clone());
-            let resolved =
-                published.map(|target| Resolved { digest: target.image.digest, platforms: target.platforms });
-            let error = said("Degraded", "TagResolutionError");
-            if resolved.is_some() || error.is_some() {
-                self.lookups.insert(pool.id.uid.clone(), Lookup { resolved, error, next: None });
-            }
-            if let Some(secret) = &settings.pull_secret {
-                self.secrets
-                    .insert(secret.clone(), said("Degraded", "SecretError").map_or(Ok(PullSecret::default()), Err));
-            }
-            if let Some(query) = settings.prometheus.clone() {
-                let problem = said("Reconciling", "HealthCheckFailed")
-                    .map(|message| message.trim_start_matches(crate::plan::QUERY).trim().to_owned());
-                self.health.insert(pool.id.uid.clone(), Health { query, asked: now, problem });
-            }
-        }
-        self.views(now)
-    }
-
-    fn views(&self, now: Timestamp) -> Vec<PoolView> {
-        // Without memory no timer has run, so their lengths do not matter.
-        plan(self, &Memory::default(), &Flags::parse_from(["bootc-coordinator"]).timers, now).views
-    }
-
     /// Puts `pool` in place of its namesake, as if it had been applied. A tag that
     /// has not been resolved is taken to be an image that no node runs; then this returns false.
     pub fn suppose(&mut self, mut pool: Pool, now: Timestamp) -> bool {
         let existing = self.pools.iter().find(|other| other.id.name == pool.id.name).cloned();
-        pool.id = existing
-            .as_ref()
-            .map_or(bootc_shared::api::Id { uid: format!("new-{}", pool.id.name), ..pool.id }, |existing| {
-                existing.id.clone()
-            });
+        pool.id = match &existing {
+            Some(existing) => existing.id.clone(),
+            None => Id { uid: format!("new-{}", pool.id.name), ..pool.id },
+        };
         pool.finalizers = vec![POOL_FINALIZER.to_owned()];
         if let Some(existing) = existing {
             pool.paused |= existing.paused_by_annotation;

@@ -1,22 +1,25 @@
 //! Our view of a Karpenter NodeClaim.
 
+mod ownership;
+
 use jiff::Timestamp;
-use kube::Client;
+pub use ownership::Ownership;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{self, ApiError, Condition, Id, Metadata, Objects, View, true_condition},
+    api::{Condition, Id, View, true_condition},
     names,
-    node::{ClaimRef, Taint},
+    node::Taint,
     owned::{Field, Fields, Owned},
+    raw::Raw,
     stored::{self, Stored},
     text::one_line,
     time::{after, parse_go_duration},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
-#[serde(from = "RawClaim")]
+#[serde(from = "Raw<RawSpec, RawStatus>")]
 pub struct Claim {
     pub id: Id,
     pub deleted_at: Option<Timestamp>,
@@ -73,61 +76,6 @@ impl Claim {
     }
 }
 
-/// What we know of the claim behind a Node.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Ownership {
-    /// The Node has no owner reference to a claim.
-    #[default]
-    None,
-    Claim(Box<Claim>),
-    /// It has one, but the cluster does not serve NodeClaims.
-    NoCrd,
-    /// No claim has the name and UID that the reference gives.
-    Missing(String),
-    /// We could not find out, which never means "no Karpenter".
-    Unknown(ApiError),
-}
-
-impl Ownership {
-    pub fn claim(&self) -> Option<&Claim> {
-        match self {
-            Self::Claim(claim) => Some(claim),
-            Self::None | Self::NoCrd | Self::Missing(_) | Self::Unknown(_) => None,
-        }
-    }
-
-    pub async fn read(client: &Client, owner: Option<&ClaimRef>) -> Self {
-        let Some(owner) = owner else { return Self::None };
-        match Objects::<Claim>::all(client).get(&owner.name).await {
-            Ok(Some(claim)) if claim.id.uid == owner.uid => Self::Claim(Box::new(claim)),
-            Ok(_) => Self::Missing(owner.name.clone()),
-            Err(error) if error.code == Some(404) && claims_are_served(client).await == Ok(false) => Self::NoCrd,
-            Err(error) => Self::Unknown(error),
-        }
-    }
-}
-
-/// Asks discovery, which must answer: a bare 404 could come from anything in between.
-async fn claims_are_served(client: &Client) -> Result<bool, ApiError> {
-    let action = || "discover Karpenter's API".to_owned();
-    let groups = api::call(action(), client.list_api_groups()).await?.groups;
-    let mut versions = groups.iter().flat_map(|group| &group.versions);
-    if !versions.any(|version| version.group_version == "karpenter.sh/v1") {
-        return Ok(false);
-    }
-    let resources = api::call(action(), client.list_api_group_resources("karpenter.sh/v1")).await?.resources;
-    Ok(resources.iter().any(|resource| resource.name == Claim::PLURAL))
-}
-
-#[derive(Deserialize)]
-struct RawClaim {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: RawSpec,
-    #[serde(default)]
-    status: RawStatus,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RawSpec {
@@ -141,8 +89,8 @@ struct RawStatus {
     conditions: Option<Vec<Condition>>,
 }
 
-impl From<RawClaim> for Claim {
-    fn from(RawClaim { metadata, spec, status }: RawClaim) -> Self {
+impl From<Raw<RawSpec, RawStatus>> for Claim {
+    fn from(Raw { metadata, spec, status }: Raw<RawSpec, RawStatus>) -> Self {
         let conditions = status.conditions.unwrap_or_default();
         let is = |kind| true_condition(&conditions, kind).is_some();
         // 720h is Karpenter's default.

@@ -1,110 +1,18 @@
-//! Our view of a BootcNodePool, with its spec checked and its defaults filled in.
+//! Checking a pool's spec, and filling in its defaults.
 
 use std::time::Duration;
 
 use bootc_shared::{
-    api::{Id, Metadata, View},
     daemon,
-    image::{Digest, ImageRef, digest_in},
+    image::{Digest, ImageRef},
     labels::{Selector, is_label_key, is_label_name, is_subdomain},
-    names,
-    node::retry_value,
-    pool::{Approval, IntOrString, OnJoinTimeout, PoolSpec, PoolStatus, RebootPolicy, SecretRef, WantedCondition},
+    pool::{Approval, IntOrString, OnJoinTimeout, PoolSpec, RebootPolicy, WantedCondition},
     targets::{DEFAULT_DRAIN_TIMEOUT_SECONDS, DEFAULT_REBOOT_TIMEOUT_SECONDS, Policy},
-    text::is_on,
     window::Window,
 };
-use serde::Deserialize;
-use serde_json::Value;
 
+use super::{Canary, Cap, Settings};
 use crate::prometheus::Query;
-
-#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
-#[serde(from = "RawPool")]
-pub struct Pool {
-    pub id: Id,
-    pub generation: i64,
-    pub deleting: bool,
-    pub finalizers: Vec<String>,
-    /// By its spec or by its annotation.
-    pub paused: bool,
-    pub paused_by_annotation: bool,
-    pub retry: Option<String>,
-    pub approved: Option<Digest>,
-    pub rejected: Option<Digest>,
-    pub expedited: Option<Digest>,
-    /// The error names the field, its value and what would be right.
-    pub settings: Result<Settings, String>,
-    pub status: PoolStatus,
-}
-
-impl Pool {
-    /// Whether `bootc.dev/rejected` names the target that the status gives.
-    pub fn is_rejected(&self) -> bool {
-        self.rejected.as_ref().is_some_and(|digest| self.status.target_digest == Some(digest.to_string()))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Settings {
-    pub selector: Selector,
-    /// The ref as typed.
-    pub source: String,
-    pub image: ImageRef,
-    pub also_accept: Vec<Digest>,
-    pub pull_secret: Option<SecretRef>,
-    pub max_unavailable: Cap,
-    pub max_joining: Cap,
-    pub count_other_outages: bool,
-    pub max_failures: usize,
-    pub min_age: Duration,
-    pub settle: Duration,
-    pub topology_key: Option<String>,
-    pub after: Vec<String>,
-    pub canary: Option<Canary>,
-    pub needs_approval: bool,
-    pub prometheus: Option<Query>,
-    pub roll_back_pool: bool,
-    pub policy: Policy,
-}
-
-#[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Canary {
-    pub nodes: usize,
-    pub soak: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Cap {
-    Nodes(usize),
-    Percent(usize),
-}
-
-impl Cap {
-    pub fn of(self, nodes: usize) -> usize {
-        match self {
-            Self::Nodes(cap) => cap,
-            Self::Percent(percent) => (nodes * percent).div_ceil(100),
-        }
-    }
-
-    fn parse(field: &str, value: Option<IntOrString>, default: Self) -> Result<Self, String> {
-        let Some(value) = value else { return Ok(default) };
-        let cap = match &value {
-            IntOrString::Int(nodes) => usize::try_from(*nodes).ok().map(Self::Nodes),
-            IntOrString::String(text) => match text.trim().strip_suffix('%') {
-                Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
-                None => text.trim().parse().ok().map(Self::Nodes),
-            },
-        };
-        cap.ok_or_else(|| {
-            format!(
-                "{field}: {} is not a cap; use a number from 0, or a percentage from \"0%\" to \"100%\"",
-                serde_json::json!(value)
-            )
-        })
-    }
-}
 
 impl TryFrom<PoolSpec> for Settings {
     type Error = String;
@@ -115,7 +23,8 @@ impl TryFrom<PoolSpec> for Settings {
         let (delay, timeout) = (policy.load_balancer_delay_seconds, policy.drain_timeout_seconds);
         if timeout > 0 && delay >= timeout {
             return Err(format!(
-                "drain.loadBalancerDelay: {delay} s leaves no time to drain; keep it below rollout.drainTimeoutSeconds, {timeout}"
+                "drain.loadBalancerDelay: {delay} s leaves no time to drain; \
+                 keep it below rollout.drainTimeoutSeconds, {timeout}"
             ));
         }
         let (rollout, join) = (spec.rollout.unwrap_or_default(), spec.join.unwrap_or_default());
@@ -124,7 +33,9 @@ impl TryFrom<PoolSpec> for Settings {
         let also_accept = spec.image.also_accept.iter().flatten().map(|digest| digest.trim().parse());
         let also_accept = also_accept.collect::<Result<Vec<Digest>, _>>().map_err(at("image.alsoAccept"))?;
         if !also_accept.is_empty() && image.digest.is_none() {
-            return Err("image.alsoAccept needs a digest in image.ref: when a tag moves, nodes on those digests would never update".into());
+            return Err("image.alsoAccept needs a digest in image.ref: \
+                        when a tag moves, nodes on those digests would never update"
+                .into());
         }
         if let Some(secret) = spec
             .pull_secret_ref
@@ -150,8 +61,8 @@ impl TryFrom<PoolSpec> for Settings {
             image,
             also_accept,
             pull_secret: spec.pull_secret_ref,
-            max_unavailable: Cap::parse("rollout.maxUnavailable", rollout.max_unavailable, Cap::Nodes(1))?,
-            max_joining: Cap::parse("join.maxConcurrent", join.max_concurrent, Cap::Percent(100))?,
+            max_unavailable: cap("rollout.maxUnavailable", rollout.max_unavailable, Cap::Nodes(1))?,
+            max_joining: cap("join.maxConcurrent", join.max_concurrent, Cap::Percent(100))?,
             count_other_outages: rollout.count_other_outages.unwrap_or(true),
             max_failures: count("rollout.maxFailures", rollout.max_failures, 2)?.max(1) as usize,
             min_age: duration("image.minAge", spec.image.min_age)?.unwrap_or_default(),
@@ -219,8 +130,25 @@ fn policy(spec: PoolSpec) -> Result<Policy, String> {
     })
 }
 
-fn at<E: std::fmt::Display>(field: &str) -> impl Fn(E) -> String {
+pub fn at<E: std::fmt::Display>(field: &str) -> impl Fn(E) -> String {
     move |error| format!("{field}: {error}")
+}
+
+fn cap(field: &str, value: Option<IntOrString>, default: Cap) -> Result<Cap, String> {
+    let Some(value) = value else { return Ok(default) };
+    let cap = match &value {
+        IntOrString::Int(nodes) => usize::try_from(*nodes).ok().map(Cap::Nodes),
+        IntOrString::String(text) => match text.trim().strip_suffix('%') {
+            Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Cap::Percent),
+            None => text.trim().parse().ok().map(Cap::Nodes),
+        },
+    };
+    cap.ok_or_else(|| {
+        format!(
+            "{field}: {} is not a cap; use a number from 0, or a percentage from \"0%\" to \"100%\"",
+            serde_json::json!(value)
+        )
+    })
 }
 
 fn count(field: &str, value: Option<IntOrString>, default: u32) -> Result<u32, String> {
@@ -271,51 +199,12 @@ fn condition(WantedCondition { kind, status }: WantedCondition) -> Result<Wanted
     Ok(WantedCondition { kind: kind.trim().to_owned(), status: status.to_owned() })
 }
 
-/// Spec and status are parsed apart, so that one odd pool cannot break the watch of them all.
-#[derive(Deserialize)]
-struct RawPool {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Value,
-    #[serde(default)]
-    status: Value,
-}
-
-impl From<RawPool> for Pool {
-    fn from(RawPool { metadata, spec, status }: RawPool) -> Self {
-        let digest = |key| metadata.annotations.get(key).and_then(|value| digest_in(value));
-        Self {
-            id: metadata.id(),
-            generation: metadata.generation,
-            deleting: metadata.deletion_timestamp.is_some(),
-            paused: spec["rollout"]["paused"] == true || is_on(metadata.annotations.get(names::PAUSED)),
-            paused_by_annotation: is_on(metadata.annotations.get(names::PAUSED)),
-            retry: retry_value(&metadata),
-            approved: digest(names::APPROVED),
-            rejected: digest(names::REJECTED),
-            expedited: digest(names::EXPEDITE),
-            settings: PoolSpec::deserialize(spec).map_err(at("spec")).and_then(Settings::try_from),
-            status: PoolStatus::deserialize(status).unwrap_or_default(),
-            finalizers: metadata.finalizers,
-        }
-    }
-}
-
-impl View for Pool {
-    const GROUP: &'static str = "node.bootc.dev";
-    const VERSION: &'static str = "v1alpha1";
-    const PLURAL: &'static str = "bootcnodepools";
-
-    fn id(&self) -> &Id {
-        &self.id
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::pool::Pool;
 
     fn settings(extra: Value) -> Result<Settings, String> {
         let mut spec = json!({"nodeSelector": {}, "image": {"ref": "r.example/os"}});
@@ -333,11 +222,14 @@ mod tests {
 
     #[test]
     fn ordinary_spellings_mean_the_same() {
-        let plain = json!({"rollout": {"maxFailures": 3, "drainTimeoutSeconds": 60, "settle": "90m"}, "health": {"nodeConditions": [{"type": "A", "status": "False"}]}});
+        let plain = json!({
+            "rollout": {"maxFailures": 3, "drainTimeoutSeconds": 60, "settle": "90m"},
+            "health": {"nodeConditions": [{"type": "A", "status": "False"}]},
+        });
         let typed = json!({
-        "image": {"ref": " r.example/os "},
-        "rollout": {"maxFailures": "3", "drainTimeoutSeconds": " 60", "settle": "1 hour 30min"},
-        "health": {"nodeConditions": [{"type": "A", "status": "false"}]},
+            "image": {"ref": " r.example/os "},
+            "rollout": {"maxFailures": "3", "drainTimeoutSeconds": " 60", "settle": "1 hour 30min"},
+            "health": {"nodeConditions": [{"type": "A", "status": "false"}]},
         });
         assert_eq!(settings(typed).unwrap(), settings(plain).unwrap());
     }

@@ -1,7 +1,10 @@
-//! Time arithmetic that cannot panic, and the durations that neighbours write.
+//! Time arithmetic that cannot panic.
+
+mod go;
 
 use std::time::Duration;
 
+pub use go::parse_go_duration;
 use jiff::Timestamp;
 
 /// `start + span`, or the end of time.
@@ -22,35 +25,6 @@ pub fn whole_seconds(time: Timestamp) -> Timestamp {
 /// The wait before try number `attempts + 1`: `base`, doubling up to 64 times it.
 pub fn doubled(base: Duration, attempts: u32) -> Duration {
     base.saturating_mul(1 << attempts.saturating_sub(1).min(6))
-}
-
-/// Parses a duration as Go does (`1h30m`, `1.5h`), which is how Karpenter reads
-/// them. A negative duration is `None`, like a malformed one.
-pub fn parse_go_duration(text: &str) -> Option<Duration> {
-    let is_number = |c: char| c.is_ascii_digit() || c == '.';
-    let mut rest = text.strip_prefix('+').unwrap_or(text);
-    if rest == "0" {
-        return Some(Duration::ZERO);
-    }
-    let mut seconds = 0.0;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_number(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_number).unwrap_or(tail.len()));
-        let unit = match unit {
-            "ns" => 1e-9,
-            "us" | "µs" | "μs" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return None,
-        };
-        seconds += number.parse::<f64>().ok()? * unit;
-        if tail.is_empty() {
-            return Duration::try_from_secs_f64(seconds).ok();
-        }
-        rest = tail;
-    }
 }
 
 /// The earliest of the moments at which a decision could change by itself.
@@ -82,27 +56,6 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn go_durations() {
-        for (text, seconds) in [
-            ("720h", Some(2_592_000)),
-            ("1h30m", Some(5400)),
-            ("1.5h", Some(5400)),
-            ("2000ms", Some(2)),
-            ("0", Some(0)),
-            ("", None),
-            ("10", None),
-            ("-5m", None),
-            ("1d", None),
-            ("1h30", None),
-            ("1 h", None),
-            ("h", None),
-            ("99999999999999999999999h", None),
-        ] {
-            assert_eq!(parse_go_duration(text).map(|d| d.as_secs()), seconds, "{text:?}");
-        }
-    }
 
     #[test]
     fn a_clock_wakes_for_the_earliest_moment_still_to_come() {

@@ -94,10 +94,6 @@ pub async fn set_cap(s: &Scenario, pool: &str, cap: u32) -> Result<()> {
     s.wait(Kind::Pool, pool, "its new cap", Object::is_observed).await.map(drop)
 }
 
-pub async fn slot_of(s: &Scenario, node: &str) -> Result<Option<Object>> {
-    Ok(s.list(Kind::Slot).await?.into_iter().find(|slot| slot["spec"]["holderIdentity"] == node))
-}
-
 pub async fn wait_slot_freed(s: &Scenario, node: &str) -> Result<()> {
     until(&format!("the slot of {node} to be freed"), async || Ok(slot_of(s, node).await?.is_none())).await
 }

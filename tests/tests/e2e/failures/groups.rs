@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use promises::{History, HostEvent};
-use simhost::{Faults, Power};
 
 use crate::support::*;
 
@@ -29,14 +28,6 @@ pub async fn roll_out(s: &Scenario, group: &str, image: &Image, extra: Value) ->
         s.wait(Kind::Node, &first, "staging to end", |node| !matches!(node.ours("phase"), "" | "Staging")).await?;
     }
     hold_others(false)
-}
-
-pub async fn edit(s: &Scenario, pool: &str, spec: Value) -> Result<()> {
-    s.patch(Kind::Pool, pool, json!({"spec": spec})).await.map(drop)
-}
-
-pub fn set_faults(s: &Scenario, node: &str, change: impl FnOnce(&mut Faults)) -> Result<()> {
-    s.machine(node)?.host().set_faults(change)
 }
 
 pub async fn set_cordon(s: &Scenario, node: &str, cordoned: bool) -> Result<()> {
@@ -82,16 +73,8 @@ pub async fn run_daemon_pod(s: &Scenario, node: &str) -> Result<Object> {
     .await
 }
 
-pub async fn slot_of(s: &Scenario, node: &str) -> Result<Option<Object>> {
-    Ok(s.list(Kind::Slot).await?.into_iter().find(|slot| slot["spec"]["holderIdentity"] == node))
-}
-
 pub async fn held_slot(s: &Scenario, node: &str) -> Result<Object> {
     slot_of(s, node).await?.with_context(|| format!("{node} holds no slot"))
-}
-
-pub async fn wait_off(s: &Scenario, node: &str) -> Result<()> {
-    until(&format!("{node} to go down"), async || Ok(s.machine(node)?.host().power()? == Power::Off)).await
 }
 
 pub async fn wait_not_ready(s: &Scenario, node: &str) -> Result<()> {

@@ -35,17 +35,12 @@ pub async fn wait_admitted(s: &Scenario, node: &str) -> Result<Object> {
 }
 
 pub fn hold_pulls(s: &Scenario, node: &str, held: bool) -> Result<()> {
-    s.machine(node)?.host().set_faults(|faults| faults.hold_pulls = held)
+    set_faults(s, node, |faults| faults.hold_pulls = held)
 }
 
 /// Keeps the host off once it reboots, until [`release_boot`].
 pub fn hold_boot(s: &Scenario, node: &str) -> Result<()> {
-    s.machine(node)?.host().set_faults(|faults| faults.hold_boot = true)
-}
-
-pub async fn wait_off(s: &Scenario, node: &str) -> Result<()> {
-    let machine = s.machine(node)?;
-    until(&format!("{node} to be off"), async || Ok(machine.host().power()? == simhost::Power::Off)).await
+    set_faults(s, node, |faults| faults.hold_boot = true)
 }
 
 pub async fn release_boot(s: &Scenario, node: &str) -> Result<()> {

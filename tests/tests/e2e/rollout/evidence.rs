@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use promises::{History, HostEvent};
-use simhost::{Faults, HostEventKind};
+use simhost::HostEventKind;
 
 use crate::support::*;
 
@@ -24,17 +24,9 @@ pub async fn create_pool_for(s: &Scenario, pool: &str, reference: &str, extra: V
     s.create_named_pool(pool, json!({"pool": pool}), reference, extra).await
 }
 
-pub async fn edit(s: &Scenario, pool: &str, spec: Value) -> Result<Object> {
-    s.patch(Kind::Pool, pool, json!({"spec": spec})).await
-}
-
 /// The part of a spec that lets nodes stage, and gives none of them a turn.
 pub fn no_slots() -> Value {
     json!({"rollout": {"maxUnavailable": 0}})
-}
-
-pub fn set_faults(s: &Scenario, node: &str, change: impl FnOnce(&mut Faults)) -> Result<()> {
-    s.machine(node)?.host().set_faults(change)
 }
 
 /// The reference to a Secret in the product's namespace.

@@ -1,6 +1,7 @@
 //! What the end-to-end tests share: a scenario that runs under the promise checker, and ways to act and wait in it.
 
 mod objects;
+mod steps;
 
 use std::{ops::Deref, path::PathBuf, time::Duration};
 
@@ -11,6 +12,7 @@ use kube::{
 };
 pub use objects::{Kind, Object};
 pub use serde_json::{Value, json};
+pub use steps::{edit, set_faults, slot_of, wait_off};
 pub use testbed::*;
 
 /// The pool that most tests use.
@@ -141,7 +143,8 @@ impl Scenario {
             let mut taints = before["spec"]["taints"].as_array().cloned().unwrap_or_default();
             taints.retain(|taint| taint["key"] != key);
             taints.extend(effect.map(|effect| json!({"key": key, "effect": effect})));
-            let patch = json!({"metadata": {"resourceVersion": before["metadata"]["resourceVersion"]}, "spec": {"taints": taints}});
+            let version = &before["metadata"]["resourceVersion"];
+            let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}});
             match self.api(Kind::Node).patch(node, &PatchParams::default(), &Patch::Merge(patch)).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
                 answer => Ok(answer.map(|_| true)?),
@@ -204,7 +207,7 @@ impl Scenario {
     }
 
     pub async fn edit_pool(&self, spec: Value) -> Result<Object> {
-        self.patch(Kind::Pool, POOL, json!({"spec": spec})).await
+        edit(self, POOL, spec).await
     }
 
     /// Runs a bare pod, labelled `app=<name>`, on a node. `metadata` may add annotations and more.
@@ -215,7 +218,7 @@ impl Scenario {
         self.wait(Kind::Pod, name, "Running", |pod| pod["status"]["phase"] == "Running").await
     }
 
-    /// A cluster's only node refuses a drain that a budget forbids, so this adds a Node that runs nothing and is in no pool.
+    /// A cluster's only node refuses a drain that a budget forbids, so this adds an idle Node in no pool.
     pub async fn ensure_company(&self) -> Result<()> {
         if self.list(Kind::Node).await?.len() == 1 {
             self.create(Kind::Node, json!({"metadata": {"name": "bystander"}})).await?;

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use bootc_shared::{
     api::{self, ApiError, Objects},
-    claim::Claim,
+    claim::{Claim, Ownership},
     node::Node,
     pod::Pod,
     report::Reason,
 };
 use futures::StreamExt;
-use jiff::Timestamp;
 use kube::{
     Api,
     api::{DeleteParams, EvictParams, Preconditions},
@@ -19,22 +18,26 @@ use tracing::{info, warn};
 
 use crate::{
     decide::{Action, Snapshot},
-    host::HostAction,
+    host::{HostAction, Machine},
     run::Agent,
 };
 
 const EVICTIONS_AT_ONCE: usize = 4;
 
-impl Agent {
-    pub async fn act(&mut self, action: Action, seen: &Snapshot) -> Result<(), ApiError> {
+impl<M: Machine> Agent<M> {
+    /// What the API server answers to a write goes into `seen`.
+    pub async fn act(&mut self, action: Action, seen: &mut Snapshot) -> Result<(), ApiError> {
         match action {
             Action::Host(action) => self.act_on_host(action).await,
             Action::Slot(slot, change) => {
-                self.cluster.slots.patch(&slot.id, change.patch(Timestamp::now())).await?;
+                let written = self.cluster.slots.patch(&slot.id, change.patch(self.now())).await?;
+                if let Some(slot) = seen.slots.iter_mut().find(|slot| slot.id.uid == written.id.uid) {
+                    *slot = written;
+                }
             }
             Action::PatchClaim(patch) => {
-                if let Some(claim) = seen.ownership.claim() {
-                    Objects::<Claim>::all(&self.cluster.client).patch(&claim.id, patch).await?;
+                if let Ownership::Claim(claim) = &mut seen.ownership {
+                    **claim = Objects::<Claim>::all(&self.cluster.client).patch(&claim.id, patch).await?;
                 }
             }
             Action::Evict(pods) => self.evict(&seen.node, &pods).await,
@@ -53,7 +56,7 @@ impl Agent {
         };
         let outcome = outcome.map_err(|error| format!("{error:#}")).inspect_err(|error| warn!("{error}"));
         let worked = outcome.is_ok();
-        self.memory.note_host_action(&action, outcome, &self.timers, Timestamp::now());
+        self.memory.note_host_action(&action, outcome, &self.timers, self.now());
         self.last_host_action = worked.then_some(action);
     }
 
@@ -86,6 +89,6 @@ impl Agent {
                 }
             }
         }
-        self.memory.note_evictions(node, evicted, refusals, Timestamp::now());
+        self.memory.note_evictions(node, evicted, refusals, self.now());
     }
 }

@@ -1,34 +1,30 @@
 //! Reading this node's part of the cluster, and learning when it changes.
 //!
-//! Decisions rest on fresh reads alone. The watches only say when to read, so
-//! that an idle agent makes no requests and a busy one never acts on a cache.
+//! The watches say when to read, so that an idle agent makes no requests. Only
+//! the pods are ever taken from theirs; `freshness` says when that will do.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bootc_shared::{
-    api::{ApiError, Objects, Secret, View},
+    api::{ApiError, Id, Objects, Secret},
     budget::Budget,
     claim::{Claim, Ownership},
     names,
     node::Node,
     pod::Pod,
+    report::Phase,
     slot::Slot,
     stored::Stored,
-    targets::{Membership, TargetsConfigMap},
+    targets::{Entry, Membership, Targets, TargetsConfigMap},
 };
-use futures::StreamExt;
-use kube::{Client, runtime::watcher::Event};
-use tokio::{
-    sync::{Notify, watch},
-    task::JoinHandle,
-};
+use kube::Client;
+use tokio::sync::Notify;
 
 use crate::{
     decide::Snapshot,
-    host::{AuthText, HostView, Progress},
+    freshness::Freshness,
+    host::{AuthText, HostView},
+    mirror::Mirror,
     rivals::{self, Rivals},
 };
 
@@ -40,94 +36,87 @@ pub struct Cluster {
     targets: Objects<TargetsConfigMap>,
     secrets: Objects<Secret>,
     node_name: String,
-    rivals: watch::Receiver<Rivals>,
-    /// Notified when something that we read has changed.
+    /// Notified when a watch has moved.
     pub changed: Arc<Notify>,
-    /// By kind, with the key that says which objects are watched.
-    watches: HashMap<&'static str, (String, JoinHandle<()>)>,
+    mirrors: Mirrors,
+    /// What the last read found, of the objects that a snapshot does not keep whole.
+    read: (Option<TargetsConfigMap>, Option<Secret>),
+    /// Our last list of the pods, until their watch moves.
+    listed_pods: Option<Vec<Pod>>,
+    rivals: Rivals,
+}
+
+struct Mirrors {
+    node: Mirror<Node>,
+    targets: Mirror<TargetsConfigMap>,
+    secret: Mirror<Secret>,
+    claim: Mirror<Claim>,
+    slots: Mirror<Slot>,
+    pods: Mirror<Pod>,
 }
 
 impl Cluster {
-    pub fn new(client: Client, namespace: &str, node_name: &str) -> Self {
-        let pods = Objects::all(&client).with_fields(&format!("spec.nodeName={node_name}")).in_pages_of(25);
-        let (changed, (found, rivals)) = (Arc::<Notify>::default(), watch::channel(Rivals::new()));
-        tokio::spawn(rivals::follow(pods.clone(), found, changed.clone()));
+    pub fn new(client: Client, namespace: &str, node_name: &str, watch_timeout: Duration) -> Self {
+        let changed = Arc::default();
         Self {
             nodes: Objects::all(&client).named(node_name),
             slots: Objects::within(&client, namespace),
-            pods,
-            rivals,
+            pods: Objects::all(&client).with_fields(&format!("spec.nodeName={node_name}")).in_pages_of(25),
             targets: Objects::within(&client, namespace).named(names::TARGETS_CONFIG_MAP),
             secrets: Objects::within(&client, namespace).named(names::PULL_SECRETS),
             node_name: node_name.to_owned(),
+            mirrors: Mirrors {
+                node: Mirror::new(&changed, watch_timeout),
+                targets: Mirror::new(&changed, watch_timeout),
+                secret: Mirror::new(&changed, watch_timeout),
+                claim: Mirror::new(&changed, watch_timeout),
+                slots: Mirror::new(&changed, watch_timeout),
+                pods: Mirror::new(&changed, watch_timeout),
+            },
             changed,
-            watches: HashMap::new(),
+            read: (None, None),
+            listed_pods: None,
+            rivals: Rivals::new(),
             client,
         }
     }
 
-    /// Reads everything, and watches what it read. `None` if the Node does not exist.
-    pub async fn read(&mut self, host: &HostView) -> Result<Option<Snapshot>, ApiError> {
-        self.watch(Some(("", self.nodes.clone())), |node| {
-            // A heartbeat matters only to a node that awaits one, after a soft reboot.
-            let heartbeat = node.heartbeat.filter(|_| node.record().is_some_and(|record| record.update.is_some()));
-            Some(Node { id: Default::default(), heartbeat, ..node })
-        });
-        self.watch(Some(("", self.targets.clone())), |map| Some(map.targets));
+    /// Reads everything, and the pods if `wants_pods` says so. `None` if the Node does not exist.
+    pub async fn read(
+        &mut self,
+        host: &HostView,
+        freshness: Freshness,
+        wants_pods: impl Fn(&Node) -> bool,
+    ) -> Result<Option<Snapshot>, ApiError> {
+        // What follows covers every change up to now.
+        let Mirrors { node, targets, secret, claim, slots, .. } = &mut self.mirrors;
+        _ = (node.has_moved(), targets.has_moved(), secret.has_moved(), claim.has_moved(), slots.has_moved());
+
         let Some(node) = self.nodes.get(&self.node_name).await? else { return Ok(None) };
-        let targets = self.targets.get(names::TARGETS_CONFIG_MAP).await?.map_or(Stored::Absent, |map| map.targets);
-
-        let member_of = match targets.present().map(|targets| targets.membership(&node.labels)) {
-            Some(Membership::Member(pool)) => Some(pool),
-            _ => None,
-        };
-        let pool = member_of.filter(|pool| pool.pull_secret.is_some());
-        self.watch(pool.map(|_| ("", self.secrets.clone())), |secret| Some(secret.id.version));
-        let credentials = match pool {
-            Some(pool) => {
-                self.secrets.get(names::PULL_SECRETS).await?.and_then(|mut secret| secret.data.remove(&pool.uid))
-            }
-            None => None,
-        };
+        let map = self.targets.get(names::TARGETS_CONFIG_MAP).await?;
+        let targets = map.as_ref().map_or(Stored::Absent, |map| map.targets.clone());
+        let pool = pool_of(&node, &targets);
+        let secret = if uses_secret(pool) { self.secrets.get(names::PULL_SECRETS).await? } else { None };
+        let credentials = secret.as_ref().zip(pool).and_then(|(secret, pool)| secret.data.get(&pool.uid));
         let credentials = credentials.map(|bytes| AuthText(String::from_utf8_lossy(&bytes.0).into_owned()));
+        self.read = (map, secret);
 
-        let updating = node.record().is_some_and(|record| record.update.is_some());
-        let needs_pods = updating || host.staging.present().is_some_and(|staging| staging.progress == Progress::Staged);
-        // A node can be staged for days, and must not read everything whenever any pod comes or goes.
-        if updating
-            || member_of
-                .is_some_and(|pool| pool.policy.blocking_pods.is_some() || pool.policy.wait_for_budgets || pool.alone)
-        {
-            self.watch(needs_pods.then(|| ("all", self.pods.clone())), |pod| {
-                Some(Pod { id: Default::default(), ..pod })
-            });
-        } else {
-            let protected = |pod: Pod| pod.do_not_disrupt.is_some().then(|| Pod { id: Default::default(), ..pod });
-            self.watch(needs_pods.then(|| ("protected", self.pods.clone())), protected);
-        }
-        let pods = if needs_pods { Some(self.pods.list().await?) } else { None };
-
+        let pods = match self.watched_pods() {
+            _ if !wants_pods(&node) => None,
+            Some(pods) if freshness < Freshness::ReadWithPods => Some(pods),
+            _ => Some(self.listed_pods.insert(in_order(self.pods.list().await?)).clone()),
+        };
         let mut budgets = Vec::new();
-        if member_of.is_some_and(|pool| pool.alone || pool.policy.wait_for_budgets) {
+        if uses_budgets(pool) {
             let namespaces: BTreeSet<_> =
                 pods.iter().flatten().filter(|pod| pod.must_leave()).map(|pod| &pod.namespace).collect();
             for namespace in namespaces {
                 budgets.extend(Objects::<Budget>::within(&self.client, namespace).list().await?);
             }
         }
-
-        let claims = node
-            .claim
-            .as_ref()
-            .map(|owner| (owner.name.as_str(), Objects::<Claim>::all(&self.client).named(&owner.name)));
-        self.watch(claims, |claim| Some(Claim { id: Default::default(), ..claim }));
         let ownership = Ownership::read(&self.client, node.claim.as_ref()).await;
-
         // The slot is read last: it is what an action most needs to be sure of.
-        let slots = self.slots.clone().with_labels(&format!("{}={}", names::NODE_UID_LABEL, node.id.uid));
-        self.watch(Some((&node.id.uid, slots.clone())), |slot| Some(slot.id.version));
-        let slots = slots.list().await?;
-        let rivals = self.rivals.borrow().clone();
+        let slots = self.slots_of(&node).list().await?;
         Ok(Some(Snapshot {
             node,
             ownership,
@@ -137,74 +126,102 @@ impl Cluster {
             pods,
             budgets,
             active_units: Vec::new(),
-            rivals,
+            rivals: self.rivals.clone(),
             host: host.clone(),
         }))
     }
 
-    /// Keeps one watch of this kind running, or none. `essence` is what matters of an object, if anything does.
-    fn watch<T: View, E: PartialEq + Send + 'static>(
-        &mut self,
-        wanted: Option<(&str, Objects<T>)>,
-        essence: fn(T) -> Option<E>,
-    ) {
-        let running = self.watches.get(T::PLURAL).filter(|(_, task)| !task.is_finished());
-        if running.map(|(key, _)| key.as_str()) == wanted.as_ref().map(|(key, _)| *key) {
-            return;
+    /// Watches what was read. Each watch begins with a list, so nothing since that read is missed.
+    pub fn watch(&mut self, seen: &Snapshot) {
+        let node = &seen.node;
+        // The API server tries every Lease's change on every such watch, and a current node is offered no slot.
+        let awaits_slot = node.ours.report.phase != Some(Phase::UpToDate) || !seen.slots.is_empty();
+        let slots = awaits_slot.then(|| (node.id.uid.as_str(), self.slots_of(node)));
+        let claim = node.claim.as_ref().map(|it| (it.name.as_str(), Objects::all(&self.client).named(&it.name)));
+        let mirrors = &mut self.mirrors;
+        mirrors.node.follow(Some(("", self.nodes.clone())));
+        mirrors.targets.follow(Some(("", self.targets.clone())));
+        mirrors.secret.follow(uses_secret(pool_of(node, &seen.targets)).then(|| ("", self.secrets.clone())));
+        mirrors.claim.follow(claim);
+        mirrors.slots.follow(slots);
+        mirrors.pods.follow(Some(("", self.pods.clone().watched_from_cache())));
+    }
+
+    /// Waits until the Node, which did not exist, may.
+    pub async fn await_node(&mut self) {
+        self.mirrors.node.follow(Some(("", self.nodes.clone())));
+        while !self.mirrors.node.has_news([], Node::eq) {
+            self.changed.notified().await;
         }
-        if let Some((_, task)) = self.watches.remove(T::PLURAL) {
-            task.abort();
+    }
+
+    /// Whether a watch, other than the pods', has shown something that `seen` lacks.
+    pub fn has_news(&mut self, seen: &Snapshot) -> bool {
+        // A heartbeat matters only to a node that awaits one, after a soft reboot.
+        let essence = |node: &Node| Node {
+            id: Id::default(),
+            heartbeat: node.heartbeat.filter(|_| node.update().is_some()),
+            ..node.clone()
+        };
+        let (mirrors, (map, secret)) = (&mut self.mirrors, &self.read);
+        mirrors.node.has_news([&seen.node], |shown, seen| essence(shown) == essence(seen))
+            || mirrors.targets.has_news(map, |shown, seen| shown.targets == seen.targets)
+            || mirrors.secret.has_news(secret, Secret::eq)
+            || mirrors.slots.has_news(&seen.slots, Slot::eq)
+            || mirrors
+                .claim
+                .has_news(seen.ownership.claim(), |shown, seen| Claim { id: seen.id.clone(), ..shown.clone() } == *seen)
+    }
+
+    /// Puts what the pods' watch has shown into `seen`. False if that takes a read.
+    pub fn catch_up_on_pods(&mut self, seen: &mut Snapshot) -> bool {
+        if !self.mirrors.pods.has_moved() {
+            return true;
         }
-        if let Some((key, objects)) = wanted {
-            let task = tokio::spawn(notify_of_changes(objects, essence, self.changed.clone()));
-            self.watches.insert(T::PLURAL, (key.to_owned(), task));
+        self.listed_pods = None;
+        let pods = self.watched_pods();
+        seen.rivals = self.rivals.clone();
+        let Some(before) = &mut seen.pods else { return true };
+        let Some(pods) = pods else { return false };
+        // Budgets are not watched, and a change among the pods is the best sign of a change in them.
+        let alike = |(old, new): (&Pod, &Pod)| Pod { id: new.id.clone(), ..old.clone() } == *new;
+        let same = before.len() == pods.len() && before.iter().zip(&pods).all(alike);
+        *before = pods;
+        same || !uses_budgets(pool_of(&seen.node, &seen.targets))
+    }
+
+    /// `None` unless their watch works.
+    fn watched_pods(&mut self) -> Option<Vec<Pod>> {
+        if self.mirrors.pods.has_moved() {
+            self.listed_pods = None;
         }
+        let pods = self.mirrors.pods.objects()?;
+        self.rivals = rivals::among(&pods);
+        Some(self.listed_pods.clone().unwrap_or_else(|| in_order(pods)))
+    }
+
+    fn slots_of(&self, node: &Node) -> Objects<Slot> {
+        self.slots.clone().with_labels(&format!("{}={}", names::NODE_UID_LABEL, node.id.uid))
     }
 }
 
-async fn notify_of_changes<T: View, E: PartialEq>(
-    objects: Objects<T>,
-    essence: fn(T) -> Option<E>,
-    changed: Arc<Notify>,
-) {
-    let mut events = std::pin::pin!(objects.watch());
-    // `None` after an error, when anything may have happened.
-    let mut known: Option<HashMap<String, E>> = None;
-    let mut listed = HashMap::new();
-    let mut failing = false;
-    while let Some(event) = events.next().await {
-        let differs = match event {
-            Ok(Event::Init) => {
-                listed.clear();
-                continue;
-            }
-            Ok(Event::InitApply(object)) => {
-                let uid = object.id().uid.clone();
-                listed.extend(essence(object).map(|essence| (uid, essence)));
-                continue;
-            }
-            Ok(Event::InitDone) => {
-                let differs = known.as_ref() != Some(&listed);
-                (known, failing) = (Some(std::mem::take(&mut listed)), false);
-                differs
-            }
-            Ok(Event::Apply(object)) => {
-                let (known, uid) = (known.get_or_insert_default(), object.id().uid.clone());
-                let before = known.remove(&uid);
-                known.extend(essence(object).map(|essence| (uid.clone(), essence)));
-                before.as_ref() != known.get(&uid)
-            }
-            Ok(Event::Delete(object)) => known.get_or_insert_default().remove(&object.id().uid).is_some(),
-            // A compacted watch is routine, and the list that follows shows any change.
-            Err(error) if error.code == Some(410) => continue,
-            // One read finds out what is wrong, and reports it.
-            Err(_) => {
-                known = None;
-                !std::mem::replace(&mut failing, true)
-            }
-        };
-        if differs {
-            changed.notify_one();
-        }
+fn pool_of<'a>(node: &Node, targets: &'a Stored<Targets>) -> Option<&'a Entry> {
+    match targets.present()?.membership(&node.labels) {
+        Membership::Member(pool) => Some(pool),
+        _ => None,
     }
+}
+
+fn uses_secret(pool: Option<&Entry>) -> bool {
+    pool.is_some_and(|pool| pool.pull_secret.is_some())
+}
+
+fn uses_budgets(pool: Option<&Entry>) -> bool {
+    pool.is_some_and(|pool| pool.alone || pool.policy.wait_for_budgets)
+}
+
+/// Reports name the first pod in the way, and must not change with where the pods came from.
+fn in_order(mut pods: Vec<Pod>) -> Vec<Pod> {
+    pods.sort_unstable_by(|a, b| (&a.namespace, &a.id.name).cmp(&(&b.namespace, &b.id.name)));
+    pods
 }

@@ -26,6 +26,9 @@ pub struct Flags {
     /// How often the host is read when nothing says that it changed
     #[arg(long, env = "BOOTC_BOOTC_POLL_INTERVAL", default_value = "5m", value_parser = period, value_name = "DURATION")]
     pub bootc_poll_interval: Duration,
+    /// How often each watch is renewed, and so how soon a silent one is noticed; at most 290s
+    #[arg(long, env = "BOOTC_WATCH_TIMEOUT", default_value = "290s", value_parser = period, value_name = "DURATION")]
+    pub watch_timeout: Duration,
     #[command(flatten)]
     pub timers: Timers,
 }

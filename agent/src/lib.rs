@@ -7,8 +7,10 @@ mod act;
 mod cluster;
 mod decide;
 mod flags;
+mod freshness;
 mod host;
 mod inspect;
+mod mirror;
 mod rivals;
 mod run;
 
@@ -26,9 +28,10 @@ pub mod internal {
         decide::{Action, Memory, Plan, Snapshot, decide, units_to_check},
         flags::{Flags, Timers},
         host::{
-            Arming, AuthFiles, AuthText, Deployment, Facts, HostAction, HostView, Progress, Staging, Status, System,
-            Unit, Watchdog,
+            Arming, AuthFiles, AuthText, Deployment, Facts, HostAction, HostView, Machine, Progress, Staging, Status,
+            System, Unit, Watchdog,
         },
+        run::run,
     };
 }
 
@@ -42,9 +45,13 @@ pub fn main() -> ExitCode {
             &flags.health_probe_bind_address,
             daemon::Routes::new(),
             async |readiness, stop| {
+                let work = async {
+                    let client = daemon::connect(flags.common.kubeconfig.as_deref(), None).await?;
+                    run::run(&flags, client, host::Host::new(flags.host.clone()), readiness).await
+                };
                 // Every step is safe to cut short, and a pull goes on in its own unit.
                 tokio::select! {
-                    outcome = run::run(&flags, readiness) => outcome,
+                    outcome = work => outcome,
                     () = stop => Ok(()),
                 }
             },

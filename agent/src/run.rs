@@ -7,34 +7,38 @@ use bootc_shared::{
     api::ApiError,
     claim::Ownership,
     daemon::{self, Backoff, Readiness},
-    record::Stage,
-    slot::SlotChange,
-    time::between,
+    node::Node,
+    time::{after, between},
 };
-use futures::FutureExt;
 use jiff::Timestamp;
+use kube::Client;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::Cluster,
     decide::{Action, Memory, Plan, REREAD, Snapshot, decide, units_to_check},
     flags::{Flags, Timers},
-    host::{Host, HostAction, HostView, Unit},
+    freshness::{self, Freshness, needs_pods, needs_recent_host},
+    host::{HostAction, HostView, Machine, Unit},
 };
 
 /// How often an idle agent looks at the time stamp that bootc leaves; it is one `stat`.
 const GLANCE: Duration = Duration::from_secs(2);
-/// How old our view of the host may be for a step that takes the node down.
+/// How old our view of the host may be for a step that takes the node down, and of the cluster for any step.
 const RECENT: Duration = Duration::from_secs(2);
+/// The first read runs beside the first look, and is still fresh if that ends no later than this after it.
+const AS_ONE: Duration = Duration::from_millis(50);
 
-pub struct Agent {
+pub struct Agent<M> {
     pub cluster: Cluster,
-    pub host: Host,
+    pub host: M,
     pub timers: Timers,
     pub memory: Memory,
     pub last_host_action: Option<HostAction>,
     readiness: Readiness,
     poll_interval: Duration,
+    /// When we first saw the update in progress, by the wall clock and by the steady one.
+    updating_since: Option<(Timestamp, Instant)>,
 }
 
 /// A view of the host, and what tells when it is out of date.
@@ -46,25 +50,36 @@ struct Sighting {
     steady_since: Instant,
 }
 
-pub async fn run(flags: &Flags, readiness: Readiness) -> anyhow::Result<()> {
+struct Reading {
+    seen: Snapshot,
+    freshness: Freshness,
+    began: Instant,
+}
+
+/// Keeps the node of `flags`, whose host is `host`, at its pool's image for ever.
+pub async fn run(flags: &Flags, client: Client, host: impl Machine, readiness: Readiness) -> anyhow::Result<()> {
     let node_name = flags.node_name.as_deref().context("--node-name is required")?;
-    let client = daemon::connect(flags.common.kubeconfig.as_deref(), None).await?;
     let mut agent = Agent {
-        cluster: Cluster::new(client, &flags.common.namespace, node_name),
-        host: Host::new(flags.host.clone()),
+        cluster: Cluster::new(client, &flags.common.namespace, node_name, flags.watch_timeout),
+        host,
         timers: flags.timers.clone(),
         memory: Memory::default(),
         last_host_action: None,
         readiness,
         poll_interval: flags.bootc_poll_interval,
+        updating_since: None,
     };
-    let mut sighting = agent.look(None).await;
-    let mut backoff = Backoff::default();
+    let (mut sighting, mut reading) = agent.first_impressions().await;
+    let (mut backoff, mut lost_last_race) = (Backoff::default(), false);
     loop {
-        match agent.step(&mut sighting).await {
-            Ok(()) => {}
+        match agent.step(&mut sighting, reading.take()).await {
+            Ok(carried) => (reading, lost_last_race) = (carried, false),
             // Somebody else wrote first. The pause keeps two writers from doing so for ever.
-            Err(error) if error.code == Some(409) => sleep(daemon::jitter(Duration::from_millis(20))).await,
+            Err(error) if error.code == Some(409) => {
+                if std::mem::replace(&mut lost_last_race, true) {
+                    sleep(daemon::jitter(Duration::from_millis(20))).await;
+                }
+            }
             Err(error) => {
                 agent.readiness.fail(Readiness::API, error);
                 backoff.wait().await;
@@ -73,31 +88,69 @@ pub async fn run(flags: &Flags, readiness: Readiness) -> anyhow::Result<()> {
     }
 }
 
-impl Agent {
-    /// Reads afresh, then does one thing or waits until there may be something to do.
-    async fn step(&mut self, sighting: &mut Sighting) -> Result<(), ApiError> {
-        if self.is_due(sighting) {
-            *sighting = self.look(Some(sighting)).await;
-        }
-        let host_age = sighting.at.elapsed();
-        // The read that follows covers every change up to now.
-        self.cluster.changed.notified().now_or_never();
-        let Some(mut seen) = self.cluster.read(&sighting.view).await? else {
-            self.readiness.fail(Readiness::API, "this agent's Node does not exist");
-            self.cluster.changed.notified().await;
-            return Ok(());
-        };
-        seen.host.reboot_flag = self.host.has_reboot_flag();
-        seen.active_units = self.host.active_units(units_to_check(&seen)).await;
-        self.memory.forget_finished_update(&seen.node);
-        let plan = self.plan(&seen);
-        if takes_node_down(&plan, &seen) && host_age > RECENT {
-            *sighting = self.look(Some(sighting)).await;
-            return Ok(());
-        }
+impl<M: Machine> Agent<M> {
+    /// Looks and reads at once, since pods are waiting for a node that joins. A read that fails is made again.
+    async fn first_impressions(&mut self) -> (Sighting, Option<Reading>) {
+        let (began, unseen) = (Instant::now(), HostView::default());
+        let read = async { (self.cluster.read(&unseen, Freshness::Read, |_| false).await, Instant::now()) };
+        let ((seen, ended), sighting) = tokio::join!(read, look(&self.host, None));
+        let freshness = if ended.elapsed() < AS_ONE { Freshness::Read } else { Freshness::Carried };
+        (sighting, seen.ok().flatten().map(|seen| Reading { seen, freshness, began }))
+    }
 
+    /// Does one thing, or waits until there may be something to do. Returns what the next step can begin with.
+    ///
+    /// A plan on earlier reads tells which reads the step needs. It is made again on those.
+    async fn step(&mut self, sighting: &mut Sighting, earlier: Option<Reading>) -> Result<Option<Reading>, ApiError> {
+        let mut earlier = earlier.filter(|reading| !self.cluster.has_news(&reading.seen));
+        if self.is_due(sighting) {
+            (*sighting, earlier) = (look(&self.host, Some(sighting)).await, None);
+        }
+        earlier.take_if(|Reading { seen, .. }| {
+            !self.cluster.catch_up_on_pods(seen)
+                || seen.pods.is_some() != needs_pods(seen.node.update(), &sighting.view)
+        });
+        let mut freshness = Freshness::Read;
+        loop {
+            let mut reading = match earlier.take() {
+                Some(reading) => reading,
+                None => {
+                    let (began, host) = (Instant::now(), &sighting.view);
+                    let wants_pods = |node: &Node| needs_pods(node.update(), host);
+                    let Some(seen) = self.cluster.read(host, freshness, wants_pods).await? else {
+                        self.readiness.fail(Readiness::API, "this agent's Node does not exist");
+                        self.cluster.await_node().await;
+                        return Ok(None);
+                    };
+                    Reading { seen, freshness, began }
+                }
+            };
+            let Reading { ref mut seen, freshness: have, began } = reading;
+            seen.host = HostView { reboot_flag: self.host.has_reboot_flag(), ..sighting.view.clone() };
+            seen.active_units = self.host.active_units(units_to_check(seen)).await;
+            self.memory.forget_finished_update(&seen.node);
+            let plan = self.plan(seen);
+
+            let (needed, carried) = (freshness::needed(&plan, seen), have == Freshness::Carried);
+            freshness = freshness.max(needed);
+            // The time that the reads themselves take does not count, or a slow API would stop us for good.
+            let host_age = if carried { Instant::now() } else { began }.saturating_duration_since(sighting.at);
+            if needs_recent_host(&plan, seen) && host_age > RECENT {
+                *sighting = look(&self.host, Some(sighting)).await;
+            } else if needed <= have && (!carried || began.elapsed() < RECENT || is_idle(&plan, seen)) {
+                return self.carry_out(plan, reading, sighting).await;
+            }
+        }
+    }
+
+    async fn carry_out(
+        &mut self,
+        plan: Plan,
+        Reading { mut seen, began, .. }: Reading,
+        sighting: &mut Sighting,
+    ) -> Result<Option<Reading>, ApiError> {
         if let Some(patch) = seen.node.patch(&plan.ours) {
-            self.cluster.nodes.patch(&seen.node.id, patch).await?;
+            let written = self.cluster.nodes.patch(&seen.node.id, patch).await?;
             let (before, report) = (&seen.node.ours.report, &plan.ours.report);
             if (before.phase, &before.reason) != (report.phase, &report.reason) {
                 let reason = report.reason.as_ref().map(tracing::field::display);
@@ -108,43 +161,60 @@ impl Agent {
                     report.message.as_deref().unwrap_or("in no pool")
                 );
             }
+            seen.node = written;
         } else {
             self.memory.gate = plan.gate.map(|gate| (seen.node.id.uid.clone(), gate));
-            match plan.action {
-                Some(action) => {
-                    let on_host = matches!(action, Action::Host(_));
-                    self.act(action, &seen).await?;
-                    if on_host {
-                        *sighting = self.look(None).await;
-                    }
-                }
-                None => {
-                    self.readiness.recover(Readiness::API);
-                    self.last_host_action = None;
-                    self.idle(&seen.ownership, sighting, plan.wake).await;
-                }
+            let Some(action) = plan.action else {
+                self.readiness.recover(Readiness::API);
+                self.last_host_action = None;
+                self.idle(seen, sighting, plan.wake).await;
+                return Ok(None);
+            };
+            let on_host = matches!(action, Action::Host(_));
+            self.act(action, &mut seen).await?;
+            if on_host {
+                *sighting = look(&self.host, None).await;
             }
         }
-        Ok(())
+        Ok(Some(Reading { seen, freshness: Freshness::Carried, began }))
     }
 
     fn plan(&mut self, seen: &Snapshot) -> Plan {
         self.memory.chance = rand::random();
-        decide(seen, &self.memory, &self.timers, Timestamp::now())
+        self.updating_since =
+            seen.node.update().map(|_| self.updating_since.unwrap_or((Timestamp::now(), Instant::now())));
+        decide(seen, &self.memory, &self.timers, self.now())
+    }
+
+    /// Windows need the true time. During an update, setting the clock must neither fire a timeout nor put one off.
+    pub fn now(&self) -> Timestamp {
+        self.updating_since.map_or_else(Timestamp::now, |(wall, steady)| after(wall, steady.elapsed()))
     }
 
     /// Waits for a change in the cluster or on the host, or for `wake`.
-    async fn idle(&mut self, ownership: &Ownership, sighting: &mut Sighting, wake: Option<Timestamp>) {
+    async fn idle(&mut self, mut seen: Snapshot, sighting: &mut Sighting, mut wake: Option<Timestamp>) {
+        self.cluster.watch(&seen);
         // A claim that we could not read may never send an event.
-        let unsure = matches!(ownership, Ownership::Unknown(_)).then(|| Instant::now() + daemon::jitter(REREAD));
+        let unsure = matches!(seen.ownership, Ownership::Unknown(_)).then(|| Instant::now() + daemon::jitter(REREAD));
         loop {
-            let until_wake = wake.map_or(GLANCE, |wake| between(Timestamp::now(), wake));
+            let until_wake = wake.map_or(GLANCE, |wake| between(self.now(), wake));
             if until_wake.is_zero() || unsure.is_some_and(|until| Instant::now() >= until) {
                 return;
             }
-            tokio::select! {
-                () = self.cluster.changed.notified() => return,
-                () = sleep(until_wake.min(GLANCE).min(self.look_interval(sighting))) => {}
+            let stirred = tokio::select! {
+                () = self.cluster.changed.notified() => true,
+                () = sleep(until_wake.min(GLANCE).min(self.look_interval(sighting))) => false,
+            };
+            if stirred {
+                if self.cluster.has_news(&seen) || !self.cluster.catch_up_on_pods(&mut seen) {
+                    return;
+                }
+                // Pods come and go all day, and cost a read only when that gives us something to do.
+                let plan = self.plan(&seen);
+                if !is_idle(&plan, &seen) {
+                    return;
+                }
+                wake = wake.into_iter().chain(plan.wake).min();
             }
             if self.is_due(sighting) && self.has_changed(sighting).await {
                 return;
@@ -167,30 +237,19 @@ impl Agent {
 
     async fn has_changed(&self, sighting: &mut Sighting) -> bool {
         let before = sighting.steady_since;
-        *sighting = self.look(Some(sighting)).await;
+        *sighting = look(&self.host, Some(sighting)).await;
         sighting.steady_since != before
-    }
-
-    async fn look(&self, before: Option<&Sighting>) -> Sighting {
-        let changed_at = self.host.changed_at();
-        let view = self.host.observe().await;
-        let at = Instant::now();
-        let steady_since = before.filter(|before| before.view == view).map_or(at, |before| before.steady_since);
-        Sighting { view, at, changed_at, steady_since }
     }
 }
 
-/// Accepting, fencing and committing rest on what is staged, which can be discarded without a trace.
-fn takes_node_down(plan: &Plan, seen: &Snapshot) -> bool {
-    let commits = |ours: &bootc_shared::node::Ours| {
-        ours.record
-            .present()
-            .and_then(|record| record.update.as_ref())
-            .is_some_and(|update| matches!(update.stage, Stage::Committed { .. }))
-    };
-    match &plan.action {
-        Some(Action::Slot(slot, SlotChange::Renew)) if slot.renewed.is_none() => true,
-        Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot)) => true,
-        _ => commits(&plan.ours) && !commits(&seen.node.ours),
-    }
+async fn look(host: &impl Machine, before: Option<&Sighting>) -> Sighting {
+    let changed_at = host.changed_at();
+    let view = host.observe().await;
+    let at = Instant::now();
+    let steady_since = before.filter(|before| before.view == view).map_or(at, |before| before.steady_since);
+    Sighting { view, at, changed_at, steady_since }
+}
+
+fn is_idle(plan: &Plan, seen: &Snapshot) -> bool {
+    plan.action.is_none() && plan.ours == seen.node.ours
 }

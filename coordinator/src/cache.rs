@@ -37,6 +37,10 @@ impl<T: View> Cache<T> {
         self.objects.values().map(AsRef::as_ref)
     }
 
+    pub fn count(&self) -> usize {
+        self.objects.len()
+    }
+
     /// For a cache that watches one name. A namesake that was deleted can linger for a moment.
     pub fn only(&self) -> Option<&T> {
         self.iter().max_by_key(|object| revision(*object))

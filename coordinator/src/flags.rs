@@ -23,6 +23,9 @@ pub struct Flags {
     #[arg(long, env = "BOOTC_INSTALL_CRD", default_value_t = true, action = ArgAction::Set,
         num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub install_crd: bool,
+    /// How often each watch is renewed, and so how soon a silent one is noticed; at most 290s
+    #[arg(long, env = "BOOTC_WATCH_TIMEOUT", default_value = "30s", value_parser = period, value_name = "DURATION")]
+    pub watch_timeout: Duration,
     #[command(flatten)]
     pub registry: RegistryFlags,
     #[command(flatten)]

@@ -124,7 +124,10 @@ impl<'a> Lookups<'a> {
             || self.flags.pull_secret_namespaces.contains(&secret.namespace);
         let contents = if allowed {
             let mut listed = None;
-            let events = Objects::<Secret>::within(&self.client, &secret.namespace).named(&secret.name).watch();
+            let events = Objects::<Secret>::within(&self.client, &secret.namespace)
+                .named(&secret.name)
+                .renewed_every(self.flags.watch_timeout)
+                .watch();
             let contents = events.map(move |event| match event {
                 Ok(Event::Init) => listed.take().and(None),
                 Ok(Event::InitApply(found)) => listed.replace(found).and(None),

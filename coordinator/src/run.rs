@@ -10,7 +10,7 @@ use bootc_shared::{
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use kube::Client;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
     flags::Flags,
@@ -28,8 +28,11 @@ const MOST_NEWS_AT_ONCE: usize = 10_000;
 /// The watch shows who wrote first, usually well within this.
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 
-/// Setting the gauges costs a pass over every node.
-const REFRESH: Duration = Duration::from_secs(1);
+/// A turn costs a pass over every node, so turns are this far apart for each: a quarter of a second at 5,000 nodes.
+/// Planning then takes the same small share of a core in a cluster of any size.
+const PAUSE_PER_NODE: Duration = Duration::from_micros(50);
+/// Setting the gauges costs several such passes. It is done after this many pauses, and at most once a second.
+const PAUSES_PER_REFRESH: u32 = 20;
 
 pub struct Leader<'a> {
     pub apis: Apis,
@@ -60,7 +63,7 @@ pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readi
         metrics,
         events,
         refreshed: None,
-        apis: Apis::new(client, &flags.common.namespace),
+        apis: Apis::new(client, &flags.common.namespace).renewed_every(flags.watch_timeout),
         world: World::default(),
         memory: Memory::default(),
         flags,
@@ -75,13 +78,18 @@ pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readi
 async fn follow(mut leader: Leader<'_>) {
     let mut lookups = Lookups::new(&leader.apis.client, leader.flags);
     let mut news = futures::stream::select_all(leader.apis.watches(leader.readiness));
-    let mut wake = None;
+    let (mut wake, mut rested) = (None, Instant::now());
     loop {
         tokio::select! {
             biased;
             Some(first) = news.next() => first(&mut leader.world),
-            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+            () = reached(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             else => return,
+        }
+        while Instant::now() < rested {
+            if let Ok(Some(more)) = timeout_at(rested, news.next()).await {
+                more(&mut leader.world);
+            }
         }
         for _ in 0..MOST_NEWS_AT_ONCE {
             // Events that have reached the socket get here only once the connection's task has run.
@@ -92,6 +100,7 @@ async fn follow(mut leader: Leader<'_>) {
         wake = None;
         if leader.world.is_synced() {
             lookups.follow(&mut leader.world, &mut news);
+            rested = Instant::now() + pause(leader.world.nodes.count());
             let asks;
             (wake, asks) = leader.turn().await;
             for (pool_uid, query) in asks {
@@ -101,6 +110,19 @@ async fn follow(mut leader: Leader<'_>) {
             }
         }
     }
+}
+
+/// A timer fires on the next tick at the earliest, even for a moment that has passed.
+async fn reached(moment: Instant) {
+    if moment > Instant::now() {
+        sleep_until(moment).await;
+    }
+}
+
+/// The least time from one turn to the next, in the timer's whole milliseconds.
+fn pause(nodes: usize) -> Duration {
+    let pause = PAUSE_PER_NODE.saturating_mul(nodes.try_into().unwrap_or(u32::MAX)).min(Duration::from_secs(1));
+    Duration::new(pause.as_secs(), pause.subsec_millis() * 1_000_000)
 }
 
 impl Leader<'_> {
@@ -142,7 +164,8 @@ impl Leader<'_> {
 
     /// Passes on what has happened. Returns when to come back, if it is too early to set the gauges.
     fn tell(&mut self, views: &[PoolView]) -> Option<Instant> {
-        let too_early = self.refreshed.map(|at| at + REFRESH).filter(|next| *next > Instant::now());
+        let interval = (PAUSES_PER_REFRESH * pause(self.world.nodes.count())).max(Duration::from_secs(1));
+        let too_early = self.refreshed.map(|at| at + interval).filter(|next| *next > Instant::now());
         if too_early.is_none() {
             self.metrics.refresh(&self.world, views);
             self.refreshed = Some(Instant::now());
@@ -187,5 +210,13 @@ impl Leader<'_> {
             self.readiness.fail(PART, error);
         }
         *setback.until.insert(Instant::now() + wait)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_large_cluster_has_pauses_between_turns() {
+        assert_eq!([3, 500, 5000, usize::MAX].map(|nodes| super::pause(nodes).as_millis()), [0, 25, 250, 1000]);
     }
 }

@@ -1,6 +1,9 @@
 //! Everything that the coordinator knows, and the watches that keep it so.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bootc_shared::{
     api::{ApiError, Condition, Id, Objects, Secret, View, true_condition},
@@ -85,6 +88,19 @@ impl Apis {
             agents: Objects::within(client, namespace).with_labels(names::AGENT_POD_SELECTOR),
             targets: Objects::within(client, namespace).named(names::TARGETS_CONFIG_MAP),
             copies: Objects::within(client, namespace).named(names::PULL_SECRETS),
+        }
+    }
+
+    pub fn renewed_every(self, period: Duration) -> Self {
+        Self {
+            client: self.client,
+            pools: self.pools.renewed_every(period),
+            nodes: self.nodes.renewed_every(period),
+            claims: self.claims.renewed_every(period),
+            slots: self.slots.renewed_every(period),
+            agents: self.agents.renewed_every(period),
+            targets: self.targets.renewed_every(period),
+            copies: self.copies.renewed_every(period),
         }
     }
 

@@ -18,6 +18,8 @@ use serde_json::{Value, json};
 use crate::{daemon::Backoff, text::with_causes};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// The client library allows no longer.
+const LONGEST_WATCH: Duration = Duration::from_secs(290);
 
 /// Which object this is, and which version of it we saw.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
@@ -148,6 +150,10 @@ impl ApiError {
         }
     }
 
+    fn unanswered(action: String) -> Self {
+        Self { action, cause: format!("no answer within {CALL_TIMEOUT:?}"), code: None }
+    }
+
     pub fn other(action: &str, cause: &str) -> Self {
         Self { action: action.to_owned(), cause: cause.to_owned(), code: None }
     }
@@ -163,7 +169,7 @@ impl ApiError {
 pub async fn call<T>(action: String, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     match tokio::time::timeout(CALL_TIMEOUT, request).await {
         Ok(answer) => answer.map_err(|error| ApiError::new(action, &error)),
-        Err(_) => Err(ApiError { action, cause: format!("no answer within {CALL_TIMEOUT:?}"), code: None }),
+        Err(_) => Err(ApiError::unanswered(action)),
     }
 }
 
@@ -185,7 +191,7 @@ impl<T: View> Objects<T> {
 
     fn of(api: Api<Wire<T>>) -> Self {
         // A page is in memory whole before it is trimmed, so pages are small.
-        Self { api, selection: watcher::Config::default().page_size(100) }
+        Self { api, selection: watcher::Config::default().page_size(100) }.renewed_every(LONGEST_WATCH)
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -202,6 +208,18 @@ impl<T: View> Objects<T> {
 
     pub fn in_pages_of(self, size: u32) -> Self {
         Self { selection: self.selection.page_size(size), ..self }
+    }
+
+    /// A watch is renewed this often, which is also how long one that has gone silent goes unnoticed.
+    pub fn renewed_every(self, period: Duration) -> Self {
+        let seconds = period.clamp(Duration::from_secs(1), LONGEST_WATCH).as_secs() as u32;
+        Self { selection: self.selection.timeout(seconds), ..self }
+    }
+
+    /// Has a watch begin with a list from the API server's cache, which has an index of pods by node. That list may
+    /// be stale, and may come in one page; the watch then catches up.
+    pub fn watched_from_cache(self) -> Self {
+        Self { selection: self.selection.any_semantic(), ..self }
     }
 
     /// `None` only if the server says that this very object does not exist. A
@@ -277,7 +295,17 @@ impl<T: View> Objects<T> {
     /// again, so `InitDone` also tells that the watch works once more. Nothing
     /// is read ahead: a list begins only after its `Init` has been taken.
     pub fn watch(&self) -> impl Stream<Item = Result<Event<T>, ApiError>> + Send + use<T> {
-        let start = |objects: &Self| watcher::watcher(objects.api.clone(), objects.selection.clone()).boxed();
+        let start = |objects: &Self| {
+            // It varies, so that agents that began together do not renew together for ever.
+            let timeout = objects.selection.timeout.map(|seconds| rand::random_range(seconds - seconds / 5..=seconds));
+            let events =
+                watcher::watcher(objects.api.clone(), watcher::Config { timeout, ..objects.selection.clone() });
+            with_list_deadline(
+                events.map(|event| event.map(unwrap_event).map_err(watch_error::<T>)).boxed(),
+                CALL_TIMEOUT,
+            )
+            .boxed()
+        };
         let state = (self.clone(), Some(start(self)), Backoff::default());
         futures::stream::unfold(state, move |(objects, events, mut backoff)| async move {
             let mut events = match events {
@@ -287,11 +315,28 @@ impl<T: View> Objects<T> {
                     start(&objects)
                 }
             };
-            let event = events.next().await?.map(unwrap_event).map_err(watch_error::<T>);
+            let event = events.next().await?;
             let events = event.is_ok().then_some(events);
             Some((event, (objects, events, backoff)))
         })
     }
+}
+
+/// kube's watcher would wait for ever for a page of its list.
+fn with_list_deadline<T: View>(
+    events: impl Stream<Item = Result<Event<T>, ApiError>> + Unpin,
+    deadline: Duration,
+) -> impl Stream<Item = Result<Event<T>, ApiError>> {
+    futures::stream::unfold((events, false), move |(mut events, listing)| async move {
+        let event = if listing {
+            let next = tokio::time::timeout(deadline, events.next()).await;
+            next.unwrap_or_else(|_| Some(Err(ApiError::unanswered(format!("list {}", T::PLURAL)))))?
+        } else {
+            events.next().await?
+        };
+        let listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
+        Some((event, (events, listing)))
+    })
 }
 
 fn guarded(id: &Id, mut patch: Value) -> Patch<Value> {
@@ -344,5 +389,23 @@ impl View for Secret {
 
     fn id(&self) -> &Id {
         &self.id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_list_has_a_deadline() {
+        let deadline = Duration::from_millis(1);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        for (events, fails) in [(vec![Event::<Secret>::Init], true), (vec![Event::Init, Event::InitDone], false)] {
+            let shown = events.len();
+            let events = futures::stream::iter(events).map(Ok).chain(futures::stream::pending());
+            let mut rest = Box::pin(with_list_deadline(events, deadline).skip(shown));
+            let next = runtime.block_on(async { tokio::time::timeout(20 * deadline, rest.next()).await });
+            assert_eq!(matches!(next, Ok(Some(Err(_)))), fails);
+        }
     }
 }

@@ -5,7 +5,6 @@ use std::{
     io::{self, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
-    time::SystemTime,
 };
 
 use anyhow::Context;
@@ -51,11 +50,6 @@ impl Host {
     /// Removes a directory of ours, unless something is still in it.
     pub(super) fn prune(&self, directory: &str) {
         fs::remove_dir(self.flags.host_root.join(directory)).ok();
-    }
-
-    /// When bootc last staged or rolled back. It does not mark a lock or a discard.
-    pub fn changed_at(&self) -> Option<SystemTime> {
-        fs::metadata(self.flags.host_root.join("ostree/bootc")).and_then(|metadata| metadata.modified()).ok()
     }
 }
 

@@ -8,6 +8,8 @@ mod status;
 mod systemd;
 mod watchdog;
 
+use std::time::SystemTime;
+
 use anyhow::{Context, ensure};
 pub use auth::{AuthFiles, AuthText};
 use bootc_shared::{
@@ -31,6 +33,20 @@ const AUTH_FILE: &str = "run/ostree/auth.json";
 const REBOOT_FLAG: &str = "run/reboot-required";
 const LOCK: [&str; 3] = ["ostree", "admin", "lock-finalization"];
 
+/// What the loop asks of a host. The benchmarks have thousands in memory.
+#[expect(async_fn_in_trait, reason = "the loop runs on one thread")]
+pub trait Machine {
+    async fn observe(&self) -> HostView;
+    /// When bootc last staged or rolled back. It does not mark a lock or a discard.
+    fn changed_at(&self) -> Option<SystemTime>;
+    fn has_reboot_flag(&self) -> bool;
+    /// Those of `units` that are active. One whose state cannot be read is not.
+    async fn active_units(&self, units: &[String]) -> Vec<String>;
+    /// Why the last boot did not finalize its update, as far as the journal knows.
+    async fn finalize_log(&self, soft: bool) -> String;
+    async fn perform(&self, action: &HostAction) -> anyhow::Result<()>;
+}
+
 pub struct Host {
     flags: HostFlags,
 }
@@ -45,6 +61,19 @@ pub struct HostView {
     /// Nothing marks its coming, so the loop fills it in afresh for every decision.
     pub reboot_flag: bool,
     pub watchdog: Watchdog,
+}
+
+impl Default for HostView {
+    fn default() -> Self {
+        Self {
+            facts: Err(Reason::HostBusy.because("The host is pulling an image.")),
+            pull: Unit::Absent,
+            staging: Stored::Absent,
+            auth: AuthFiles::default(),
+            reboot_flag: false,
+            watchdog: Watchdog::default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -119,38 +148,9 @@ impl std::fmt::Display for HostAction {
     }
 }
 
-impl Host {
-    pub fn new(flags: HostFlags) -> Self {
-        Self { flags }
-    }
-
-    pub async fn status(&self) -> Result<Status, Cause> {
-        self.check_access()
-            .map_err(|error| Reason::HostUnreadable.because(format!("Cannot read the host: {error}")))?;
-        let output =
-            self.run("bootc", &["status", "--json", "--format-version", "1"]).await.map_err(|error| match error {
-                CommandError::NotFound(_) => {
-                    Reason::NotBootcHost.because("The host has no `bootc` program, so it is not a bootc host.")
-                }
-                CommandError::TimedOut { .. } => {
-                    Reason::HostBusy.because(format!("Another bootc command is running on the host: {error}."))
-                }
-                _ => Reason::HostUnreadable.because(format!("Cannot read the host: {error}")),
-            })?;
-        Status::parse(&output).map_err(|error| {
-            Reason::HostUnreadable.because(format!("Cannot understand the output of `bootc status`: {error}"))
-        })
-    }
-
-    pub async fn observe(&self) -> HostView {
-        let mut view = HostView {
-            facts: Err(Reason::HostBusy.because("The host is pulling an image.")),
-            pull: Unit::Absent,
-            staging: Stored::Absent,
-            auth: AuthFiles::default(),
-            reboot_flag: false,
-            watchdog: Watchdog::default(),
-        };
+impl Machine for Host {
+    async fn observe(&self) -> HostView {
+        let mut view = HostView::default();
         if let Err(error) = self.fill(&mut view).await {
             let unreadable = Reason::HostUnreadable.because(format!("Cannot read the host: {error:#}"));
             // A host with no systemd is best described by its having no bootc.
@@ -162,38 +162,30 @@ impl Host {
         view
     }
 
-    async fn fill(&self, view: &mut HostView) -> anyhow::Result<()> {
-        self.check_access()?;
-        view.staging = Stored::parse(self.read(STAGING_FILE)?.as_deref());
-        view.auth = AuthFiles {
-            runtime: self.read(AUTH_FILE)?.map(AuthText),
-            persistent: self.read("etc/ostree/auth.json")?.or(self.read("usr/lib/ostree/auth.json")?).map(AuthText),
-        };
-        view.watchdog = self.watchdog()?;
-        view.pull = self.unit(STAGE_UNIT).await?;
-
-        if view.pull != Unit::Running {
-            let (status, system, timer) =
-                tokio::join!(self.status(), self.system(), self.unit("bootc-fetch-apply-updates.timer"));
-            let (system, updates_itself) = (system?, timer? == Unit::Succeeded);
-            view.facts = status.map(|status| Facts { status, system, updates_itself });
-        }
-        Ok(())
+    fn changed_at(&self) -> Option<SystemTime> {
+        std::fs::metadata(self.flags.host_root.join("ostree/bootc")).and_then(|metadata| metadata.modified()).ok()
     }
 
-    pub fn has_reboot_flag(&self) -> bool {
+    fn has_reboot_flag(&self) -> bool {
         self.flags.host_root.join(REBOOT_FLAG).exists()
     }
 
-    /// Why the last boot did not finalize its update, as far as the journal knows.
-    pub async fn finalize_log(&self, soft: bool) -> String {
+    async fn active_units(&self, units: &[String]) -> Vec<String> {
+        let mut active = Vec::new();
+        for name in units {
+            active.extend(matches!(self.unit(name).await, Ok(Unit::Succeeded)).then(|| name.clone()));
+        }
+        active
+    }
+
+    async fn finalize_log(&self, soft: bool) -> String {
         // A soft reboot goes on in the same journal.
         let log =
             self.journal(&[if soft { "--boot=0" } else { "--boot=-1" }, "--unit=ostree-finalize-staged.service"]).await;
         if log.is_empty() { self.journal(&["--boot=0", "--unit=ostree-boot-complete.service"]).await } else { log }
     }
 
-    pub async fn perform(&self, action: &HostAction) -> anyhow::Result<()> {
+    async fn perform(&self, action: &HostAction) -> anyhow::Result<()> {
         match action {
             HostAction::WriteAuth(text) => self.write(AUTH_FILE, text.as_ref().map(|text| text.0.as_str())),
             HostAction::Remember(staging) => {
@@ -220,6 +212,49 @@ impl Host {
             HostAction::Arm(arming) => self.arm(arming),
             HostAction::Disarm => self.disarm().await,
         }
+    }
+}
+
+impl Host {
+    pub fn new(flags: HostFlags) -> Self {
+        Self { flags }
+    }
+
+    pub async fn status(&self) -> Result<Status, Cause> {
+        self.check_access()
+            .map_err(|error| Reason::HostUnreadable.because(format!("Cannot read the host: {error}")))?;
+        let output =
+            self.run("bootc", &["status", "--json", "--format-version", "1"]).await.map_err(|error| match error {
+                CommandError::NotFound(_) => {
+                    Reason::NotBootcHost.because("The host has no `bootc` program, so it is not a bootc host.")
+                }
+                CommandError::TimedOut { .. } => {
+                    Reason::HostBusy.because(format!("Another bootc command is running on the host: {error}."))
+                }
+                _ => Reason::HostUnreadable.because(format!("Cannot read the host: {error}")),
+            })?;
+        Status::parse(&output).map_err(|error| {
+            Reason::HostUnreadable.because(format!("Cannot understand the output of `bootc status`: {error}"))
+        })
+    }
+
+    async fn fill(&self, view: &mut HostView) -> anyhow::Result<()> {
+        self.check_access()?;
+        view.staging = Stored::parse(self.read(STAGING_FILE)?.as_deref());
+        view.auth = AuthFiles {
+            runtime: self.read(AUTH_FILE)?.map(AuthText),
+            persistent: self.read("etc/ostree/auth.json")?.or(self.read("usr/lib/ostree/auth.json")?).map(AuthText),
+        };
+        view.watchdog = self.watchdog()?;
+        view.pull = self.unit(STAGE_UNIT).await?;
+
+        if view.pull != Unit::Running {
+            let (status, system, timer) =
+                tokio::join!(self.status(), self.system(), self.unit("bootc-fetch-apply-updates.timer"));
+            let (system, updates_itself) = (system?, timer? == Unit::Succeeded);
+            view.facts = status.map(|status| Facts { status, system, updates_itself });
+        }
+        Ok(())
     }
 
     /// `bootc switch` stages unlocked, even when it then fails. The unit locks
@@ -272,15 +307,6 @@ impl Host {
         let status = self.status().await.map_err(|cause| anyhow::anyhow!(cause.message))?;
         ensure!(status.leads_back(failed, previous), "{previous} is no longer the host's rollback deployment");
         if status.rollback_queued { Ok(()) } else { self.run_task(&["bootc", "rollback"]).await }
-    }
-
-    /// Those of `units` that are active. One whose state cannot be read is not.
-    pub async fn active_units(&self, units: &[String]) -> Vec<String> {
-        let mut active = Vec::new();
-        for name in units {
-            active.extend(matches!(self.unit(name).await, Ok(Unit::Succeeded)).then(|| name.clone()));
-        }
-        active
     }
 
     fn check_access(&self) -> anyhow::Result<()> {

@@ -47,6 +47,10 @@ impl Readiness {
         Scope(self, parts)
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.faults().is_empty()
+    }
+
     fn faults(&self) -> MutexGuard<'_, BTreeMap<&'static str, String>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

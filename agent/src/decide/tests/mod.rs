@@ -1,5 +1,6 @@
 //! The node's rules, run against a world in memory.
 
+mod freshness;
 mod gate;
 mod invariants;
 mod policy;

@@ -1,0 +1,79 @@
+//! How recent the reads must be that a step rests on.
+
+use bootc_shared::{
+    node::Ours,
+    owned::Field,
+    record::{Stage, Update},
+    slot::SlotChange,
+};
+
+use crate::{
+    decide::{Action, Plan, Snapshot},
+    host::{HostAction, HostView, Progress},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Freshness {
+    /// Read for an earlier step, with our writes since then put in.
+    Carried,
+    /// Read for this step, but for the pods, which are as their watch shows them.
+    Read,
+    /// The pods too. With an etcd before 3.5.13 that list is a scan of every pod in the cluster.
+    ReadWithPods,
+}
+
+/// Only bookkeeping, staging and giving a node back may rest on an earlier read.
+pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
+    let (was, will_be) = (&seen.node.ours, &plan.ours);
+    let is_under_way = |ours| update(ours).is_some_and(|update| !matches!(update.stage, Stage::Restoring { .. }));
+    let preparing = update(was).filter(|update| matches!(update.stage, Stage::Protecting | Stage::Draining));
+    if was != will_be {
+        let moves_on = preparing
+            .is_some_and(|old| update(will_be).is_none_or(|new| (&new.stage, new.forced) != (&old.stage, old.forced)));
+        return if moves_on || (will_be.fields.is_on(Field::Cordon) && !was.fields.is_on(Field::Cordon)) {
+            Freshness::ReadWithPods
+        } else if is_under_way(was) || is_under_way(will_be) || was.tainted != will_be.tainted {
+            Freshness::Read
+        } else {
+            Freshness::Carried
+        };
+    }
+    match &plan.action {
+        Some(Action::Evict(_) | Action::Host(HostAction::Reboot | HostAction::RollBack { .. })) => {
+            Freshness::ReadWithPods
+        }
+        // So a watch that has gone silent holds a drain up only until the next renewal.
+        Some(Action::Slot(_, SlotChange::Renew)) if is_under_way(was) => Freshness::ReadWithPods,
+        None | Some(Action::Slot(_, SlotChange::Finish(_))) => Freshness::Carried,
+        Some(Action::Host(HostAction::Remember(_) | HostAction::Pull { .. } | HostAction::ClearPull))
+            if !is_under_way(was) =>
+        {
+            Freshness::Carried
+        }
+        Some(_) => Freshness::Read,
+    }
+}
+
+/// Accepting, fencing and committing rest on what is staged, which can be discarded without a trace.
+pub fn needs_recent_host(plan: &Plan, seen: &Snapshot) -> bool {
+    let commits = |ours| update(ours).is_some_and(|update| matches!(update.stage, Stage::Committed { .. }));
+    match &plan.action {
+        Some(Action::Slot(slot, SlotChange::Renew)) if slot.renewed.is_none() => true,
+        Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot)) => true,
+        _ => commits(&plan.ours) && !commits(&seen.node.ours),
+    }
+}
+
+/// Whether the rules will ask for the node's pods. A node that is back from its reboot is judged without them.
+pub fn needs_pods(update: Option<&Update>, host: &HostView) -> bool {
+    let may_drain = update.is_some_and(|update| match &update.stage {
+        Stage::Committed { boot, .. } => host.facts.as_ref().is_ok_and(|facts| facts.system.boot == *boot),
+        Stage::Restoring { .. } => false,
+        Stage::Protecting | Stage::Draining | Stage::RollingBack { .. } | Stage::Broken { .. } => true,
+    });
+    may_drain || host.staging.present().is_some_and(|staging| staging.progress == Progress::Staged)
+}
+
+fn update(ours: &Ours) -> Option<&Update> {
+    ours.record.present()?.update.as_deref()
+}

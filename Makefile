@@ -11,7 +11,7 @@ TEST_THREADS ?= 5
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: build demo deny dist generate image lint push static test test-node
+.PHONY: bench build demo deny dist generate image lint push static test test-node
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
@@ -27,6 +27,12 @@ test: build
 # Opt-in, and not part of CI: the image on a real kernel, systemd and kubelet, in QEMU.
 test-node: build image
 	$(CARGO) run --locked --quiet --bin test-node
+
+# Not part of CI. ARGS=--json ends with one line of JSON; ARGS=--help lists the rest.
+bench: static
+	$(CARGO) build --locked --profile harness --package bench
+	@ulimit -n "$$(ulimit -Hn)"; out=$${CARGO_TARGET_DIR:-target}; \
+	"$$out/harness/bench" --binaries "$$out/$${TARGET:-$$(uname -m)-unknown-linux-gnu}/release" $(ARGS)
 
 lint:
 	$(CARGO) fmt --all --check

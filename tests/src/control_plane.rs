@@ -89,12 +89,16 @@ impl ControlPlane {
     /// Starts etcd and the API server in a directory of their own, and writes
     /// `kubeconfig` and `audit.log` there. Returns once the API server is ready.
     pub async fn start(dir: &Path) -> Result<Self> {
-        let tools = Tools::install().await?;
-        let dir = std::path::absolute(dir)?;
-        retry_lost_port(|| Self::start_once(tools.clone(), dir.clone())).await
+        Self::start_auditing(dir, include_str!("audit-policy.yaml")).await
     }
 
-    async fn start_once(tools: Tools, dir: PathBuf) -> Result<Self> {
+    pub(crate) async fn start_auditing(dir: &Path, policy: &str) -> Result<Self> {
+        let tools = Tools::install().await?;
+        let dir = std::path::absolute(dir)?;
+        retry_lost_port(|| Self::start_once(tools.clone(), dir.clone(), policy)).await
+    }
+
+    async fn start_once(tools: Tools, dir: PathBuf, policy: &str) -> Result<Self> {
         let state = dir.join("control-plane");
         for dir in [&state, &dir.join("logs")] {
             fs::create_dir_all(dir).with_context(|| format!("creating {}", dir.display()))?;
@@ -129,7 +133,6 @@ impl ControlPlane {
             .map(|user| format!("{},{user},{user},system:masters\n", this.token(user)));
         write_private(&state.join("tokens.csv"), &tokens.concat())?;
         write_private(&state.join("sa.key"), &signing_key())?;
-        let policy = include_str!("audit-policy.yaml");
         fs::write(state.join("audit-policy.yaml"), policy)?;
 
         this.etcd_port.served_by(&this.etcd).await?;

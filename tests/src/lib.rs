@@ -17,6 +17,7 @@
 
 mod access;
 mod api_proxy;
+mod bare;
 mod control_plane;
 mod coordinator;
 mod daemon;
@@ -42,6 +43,7 @@ pub use nix::sys::signal::Signal;
 
 pub use crate::access::{Endpoint, service_account_token};
 pub use crate::api_proxy::{ApiProxy, ApiRequest};
+pub use crate::bare::BareCluster;
 pub use crate::control_plane::ControlPlane;
 pub use crate::coordinator::Coordinator;
 pub use crate::daemon::Daemon;

@@ -80,6 +80,19 @@ pub struct Update {
     pub stage: Stage,
 }
 
+impl Update {
+    /// A time in the future means that the clock was set back. Its wait starts again, and does not grow by the step.
+    pub fn not_after(&mut self, now: Timestamp) {
+        let stage = match &mut self.stage {
+            Stage::Committed { at, .. } | Stage::RollingBack { at, .. } | Stage::Broken { since: at, .. } => Some(at),
+            Stage::Protecting | Stage::Draining | Stage::Restoring { .. } => None,
+        };
+        for time in [Some(&mut self.started), self.cordoned.as_mut(), stage].into_iter().flatten() {
+            *time = now.min(*time);
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Stage {

@@ -203,7 +203,10 @@ impl<'a> Pass<'a> {
     /// Without the record we know neither what we changed nor whether we committed, so nothing is touched.
     fn wait_for_record(&mut self, problem: &Unreadable) {
         let remedy = match problem {
-            Unreadable::Damaged(_) => "Restore it, or delete it and check the node's cordon by hand.",
+            Unreadable::Damaged(_) => {
+                "Restore it. If you delete it instead, undo by hand any cordon, load balancer exclusion and \
+                 autoscaler protection that an update left."
+            }
             Unreadable::Newer(_) => "Upgrade the agent.",
         };
         let cause = Reason::RecordUnreadable.because(format!("The annotation bootc.dev/record {problem}. {remedy}"));
@@ -232,7 +235,10 @@ impl<'a> Pass<'a> {
             *report = Report::default();
         } else {
             let continues = before.phase == report.phase && before.desired_image == report.desired_image;
-            report.since = before.since.filter(|_| continues).or(Some(whole_seconds(self.clock.now)));
+            report.since = before
+                .since
+                .filter(|since| continues && *since <= self.clock.now)
+                .or(Some(whole_seconds(self.clock.now)));
         }
         let gate = self.record.gate.clone();
         if !matches!(self.ours.record, Stored::Unreadable(_)) {

@@ -45,6 +45,7 @@ impl<'a> Pass<'a> {
     pub(super) fn continue_update(&mut self) {
         let Some(mut update) = self.record.update.clone() else { return };
         update.evicted = update.evicted.max(self.memory.evictions.total);
+        update.not_after(self.clock.now);
         for other in self.open_slots().into_iter().filter(|slot| slot.id.uid != update.slot_uid) {
             self.act_on_slot(other, SlotChange::Finish(Outcome::Declined));
         }

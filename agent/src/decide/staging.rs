@@ -183,8 +183,8 @@ impl<'a> Pass<'a> {
             return Err(Reason::StagingFailed.because("The host checks signatures through an ostree remote, which an update would switch off. Set image.requireSignature to use its container policy instead."));
         }
         credentials?;
-        // A joining node has pods waiting for it, and the way back needs no download.
-        if self.is_gated() || pool.is_expedited(goal) || pool.retreat.is_some() {
+        // A joining node has pods waiting for it, a broken one holds a slot, and the way back needs no download.
+        if self.is_gated() || self.record.update.is_some() || pool.is_expedited(goal) || pool.retreat.is_some() {
             return Ok(());
         }
         let before = &self.seen.node.ours.report;

@@ -49,8 +49,10 @@ pub enum Fact {
     WantsGrant {
         pool: String,
     },
+    /// An agent that moves its update on is there, whatever the kubelet says, so each such step starts this again.
     AgentAbsent {
         node: String,
+        last_step: Option<(Timestamp, Option<Timestamp>)>,
     },
     Broken {
         node: String,

@@ -17,7 +17,9 @@ impl<'a> Pass<'a> {
         if untouched || (node.ready && self.agents.contains(node.id.name.as_str())) {
             return None;
         }
-        let absent = self.has_lasted(Fact::AgentAbsent { node: node.id.uid.clone() }, self.timers.agent_gone_after);
+        let last_step = node.update().map(|update| (update.started, node.ours.report.since));
+        let absent =
+            self.has_lasted(Fact::AgentAbsent { node: node.id.uid.clone(), last_step }, self.timers.agent_gone_after);
         let abandoned = self.is_abandoned(node, targets);
         let needs_rescue = self.needs_rescue(node, targets);
         // An agent can outlive its kubelet. One that still renews its slot is not gone.

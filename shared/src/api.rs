@@ -383,6 +383,12 @@ impl Debug for Secret {
     }
 }
 
+impl std::hash::Hash for Secret {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
 impl View for Secret {
     const GROUP: &'static str = "";
     const PLURAL: &'static str = "secrets";

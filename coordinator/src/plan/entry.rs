@@ -149,16 +149,19 @@ fn target(settings: &Settings, lookup: Option<&Lookup>, known: Option<&Target>) 
 /// Refuses the edits that would overfill the targets, so that the other pools go on.
 pub fn keep_within_limit(drafts: &mut [Draft], previous: Option<&Targets>) {
     let size = |entry: Option<&Entry>| {
-        entry.map_or(0, |entry| {
-            stored::to_json(&(Entry { last_good: None, previous_good: None, ..entry.clone() })).len()
-        })
+        entry.map_or(0, |entry| stored::to_json(&Entry { last_good: None, previous_good: None, ..entry.clone() }).len())
     };
-    let mut total: usize = previous.iter().flat_map(|targets| &targets.pools).map(|entry| size(Some(entry))).sum();
+    let mut total = None;
     for draft in drafts {
         let before = previous.and_then(|targets| targets.pool(&draft.pool.id.uid));
-        let grown = total + size(draft.entry.as_ref()) - size(before);
-        if grown <= TARGETS_LIMIT.max(total) {
-            total = grown;
+        if draft.entry.as_ref() == before {
+            continue;
+        }
+        let entries = previous.iter().flat_map(|targets| &targets.pools);
+        let total: &mut usize = total.get_or_insert_with(|| entries.map(|entry| size(Some(entry))).sum());
+        let grown = *total + size(draft.entry.as_ref()) - size(before);
+        if grown <= TARGETS_LIMIT.max(*total) {
+            *total = grown;
             continue;
         }
         let limit = TARGETS_LIMIT >> 10;

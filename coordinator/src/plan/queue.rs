@@ -145,13 +145,13 @@ impl<'a> Queue<'a> {
         let mut canary_room =
             canary.map_or(usize::MAX, |(canary, wanted)| wanted.nodes.saturating_sub(canary.nodes.len()));
         let mut unavailable = self.unavailable();
+        let taken: BTreeSet<_> = self.slots.iter().map(|slot| &slot.id.name).collect();
         for lane in [Lane::Update, Lane::Join] {
             let cap = cap(lane, self.settings, self.entry, self.members);
             // A holder counts even where its index is above a cap that has shrunk.
             let room = cap.saturating_sub(self.slots.iter().filter(|slot| slot.lane == lane).count());
             let names = (0..cap).map(|index| lane.slot_name(&self.entry.name, index));
-            let mut free =
-                names.filter(|name| self.slots.iter().all(|slot| slot.id.name != *name)).take(room).peekable();
+            let mut free = names.filter(|name| !taken.contains(name)).take(room).peekable();
             for &member in line.iter().filter(|member| Lane::of(member.gated) == lane) {
                 let cost = usize::from(lane == Lane::Update && !self.counts(member));
                 let (uid, tries_target) = (&member.node.id.uid, self.aims_at_target(member));

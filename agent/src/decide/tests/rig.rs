@@ -59,6 +59,7 @@ pub struct Rig {
     pub evictions_refused: bool,
     claim_annotations: Value,
     grants: u32,
+    steps: u32,
 }
 
 impl Rig {
@@ -111,6 +112,7 @@ impl Rig {
             evictions_refused: false,
             claim_annotations: json!({}),
             grants: 0,
+            steps: 0,
         }
     }
 
@@ -248,6 +250,8 @@ impl Rig {
 
     /// One write or one action. False if there was neither.
     pub fn step(&mut self) -> bool {
+        self.steps += 1;
+        assert!(self.steps < 3000, "the rules go round in a circle");
         self.memory.forget_finished_update(&self.seen.node);
         let plan = self.plan();
         if plan.ours != self.seen.node.ours {

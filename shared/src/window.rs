@@ -76,7 +76,9 @@ impl Window {
     /// Its openings from the day before yesterday to two weeks on. A local time that
     /// occurs twice means the first, and one that is skipped moves on with the clocks.
     fn intervals(&self, now: Timestamp) -> Vec<(Timestamp, Timestamp)> {
-        let Some(zone) = zone(&self.time_zone) else { return Vec::new() };
+        // One that was read from damaged targets could otherwise stay open for good.
+        let is_possible = self.start <= DAY && self.end <= self.start + DAY;
+        let Some(zone) = zone(&self.time_zone).filter(|_| is_possible) else { return Vec::new() };
         let at = |day: Date, minutes: u16| {
             zone.to_timestamp(day.at(0, 0, 0, 0).checked_add(Span::new().minutes(minutes)).ok()?).ok()
         };
@@ -92,7 +94,7 @@ pub enum Opening {
     Open {
         until: Timestamp,
     },
-    /// `until` is `None` only for a window in a zone that this release does not know.
+    /// `until` is `None` only for a window that is damaged, or in a zone that this release does not know.
     Shut {
         until: Option<Timestamp>,
     },
@@ -155,6 +157,21 @@ mod tests {
             ("2027-10-31T04:30+01:00", false),
         ] {
             assert_eq!(is_open(&sunday, time), open, "{time}");
+        }
+    }
+
+    #[test]
+    fn a_stored_window_that_no_spec_could_give_never_opens() {
+        let daily = window("", "22:00", "4:00", "UTC").unwrap();
+        for damaged in [
+            Window { end: u16::MAX, ..daily.clone() },
+            Window { start: 3000, end: 3100, ..daily.clone() },
+            Window { start: u16::MAX, ..daily.clone() },
+            Window { end: 0, ..daily.clone() },
+            Window { days: 0x80, ..daily.clone() },
+            Window { time_zone: "Europe/Atlantis".into(), ..daily },
+        ] {
+            assert_eq!(opening(&[damaged], "2027-01-01T23:00Z".parse().unwrap()), Opening::Shut { until: None });
         }
     }
 

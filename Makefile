@@ -11,7 +11,7 @@ TEST_THREADS ?= 5
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: bench build demo deny dist generate image lint push static test test-node
+.PHONY: bench build demo deny dist fuzz generate image lint push static test test-node
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
@@ -33,6 +33,10 @@ bench: static
 	$(CARGO) build --locked --profile harness --package bench
 	@ulimit -n "$$(ulimit -Hn)"; out=$${CARGO_TARGET_DIR:-target}; \
 	"$$out/harness/bench" --binaries "$$out/$${TARGET:-$$(uname -m)-unknown-linux-gnu}/release" $(ARGS)
+
+# Not part of CI. FUZZ_TARGETS="record ref" picks targets, and FUZZ_SECONDS=180 is the time for each.
+fuzz:
+	tests/fuzz/run.sh
 
 lint:
 	$(CARGO) fmt --all --check

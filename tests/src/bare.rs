@@ -56,7 +56,7 @@ impl BareCluster {
 
     fn launcher(&self, program: &str, args: &[String]) -> Result<Launcher> {
         let (program, endpoint) = (own_program(Some(&self.bin_dir), program)?, self.control_plane.endpoint()?);
-        Ok(Launcher { program, endpoint, args: args.to_vec(), env: Vec::new() })
+        Ok(Launcher { program, endpoint, args: args.to_vec(), env: Vec::new(), clock_library: None })
     }
 
     fn files(&self, name: &str) -> Files {

@@ -75,10 +75,10 @@ pub struct ControlPlane {
     // Fields are dropped in this order.
     controllers: Vec<Process>,
     api_server: Mutex<Option<Process>>,
-    etcd: Process,
+    etcd: Mutex<Option<Process>>,
     api_port: Port,
     etcd_port: Port,
-    _peer_port: Port,
+    peer_port: Port,
     tools: Tools,
     dir: PathBuf,
     /// Every user's token is derived from it.
@@ -103,27 +103,13 @@ impl ControlPlane {
         for dir in [&state, &dir.join("logs")] {
             fs::create_dir_all(dir).with_context(|| format!("creating {}", dir.display()))?;
         }
-        let (etcd_port, peer_port) = (Port::reserve()?, Port::reserve()?);
-        let mut etcd = tools.command("etcd");
-        etcd.current_dir(&state)
-            // This etcd refuses to start on Arm without it.
-            .env("ETCD_UNSUPPORTED_ARCH", "arm64")
-            .arg(format!("--data-dir=etcd-{}", peer_port.address().port()))
-            .arg("--unsafe-no-fsync")
-            // A lone member still waits out an election before it serves.
-            .args(["--heartbeat-interval=50", "--election-timeout=250"])
-            .arg(format!("--listen-client-urls=http://{etcd_port}"))
-            .arg(format!("--advertise-client-urls=http://{etcd_port}"))
-            .arg(format!("--listen-peer-urls=http://{peer_port}"))
-            .arg(format!("--initial-advertise-peer-urls=http://{peer_port}"))
-            .arg(format!("--initial-cluster=default=http://{peer_port}"));
         let this = Self {
             controllers: Vec::new(),
             api_server: Mutex::default(),
-            etcd: Process::spawn(etcd, &dir.join("logs/etcd.log"))?,
+            etcd: Mutex::default(),
             api_port: Port::reserve()?,
-            etcd_port,
-            _peer_port: peer_port,
+            etcd_port: Port::reserve()?,
+            peer_port: Port::reserve()?,
             tools,
             dir,
             secret: sha256(rand::random::<[u8; 32]>()),
@@ -135,7 +121,7 @@ impl ControlPlane {
         write_private(&state.join("sa.key"), &signing_key())?;
         fs::write(state.join("audit-policy.yaml"), policy)?;
 
-        this.etcd_port.served_by(&this.etcd).await?;
+        this.start_etcd().await?;
         this.start_api_server().await?;
         this.endpoint()?.write_kubeconfig(&this.kubeconfig(), &this.token(ADMIN))?;
         Ok(this)
@@ -156,6 +142,45 @@ impl ControlPlane {
             self.controllers.push(process);
         }
         Ok(())
+    }
+
+    /// Kills etcd. Its data and its ports are kept.
+    pub fn stop_etcd(&self) {
+        lock(&self.etcd).take();
+    }
+
+    /// Starts etcd unless it runs, and waits until it listens.
+    pub async fn start_etcd(&self) -> Result<()> {
+        {
+            let mut etcd = lock(&self.etcd);
+            if etcd.is_none() {
+                *etcd = Some(self.spawn_etcd()?);
+            }
+        }
+        wait::value("etcd", || async {
+            let connection = tokio::net::TcpStream::connect(self.etcd_port.address()).await;
+            self.check()?;
+            Ok(connection.ok().map(drop))
+        })
+        .await
+    }
+
+    fn spawn_etcd(&self) -> Result<Process> {
+        let Self { etcd_port, peer_port, .. } = self;
+        let mut etcd = self.tools.command("etcd");
+        etcd.current_dir(self.dir.join("control-plane"))
+            // This etcd refuses to start on Arm without it.
+            .env("ETCD_UNSUPPORTED_ARCH", "arm64")
+            .arg(format!("--data-dir=etcd-{}", peer_port.address().port()))
+            .arg("--unsafe-no-fsync")
+            // A lone member still waits out an election before it serves.
+            .args(["--heartbeat-interval=50", "--election-timeout=250"])
+            .arg(format!("--listen-client-urls=http://{etcd_port}"))
+            .arg(format!("--advertise-client-urls=http://{etcd_port}"))
+            .arg(format!("--listen-peer-urls=http://{peer_port}"))
+            .arg(format!("--initial-advertise-peer-urls=http://{peer_port}"))
+            .arg(format!("--initial-cluster=default=http://{peer_port}"));
+        Process::spawn(etcd, &self.dir.join("logs/etcd.log"))
     }
 
     /// Kills the API server. Its data and its port are kept.
@@ -198,10 +223,8 @@ impl ControlPlane {
 
     /// Fails if one of the programs has ended by itself.
     pub fn check(&self) -> Result<()> {
-        self.etcd.check()?;
-        let api_server = lock(&self.api_server);
-        let mut others = api_server.iter().chain(&self.controllers);
-        others.try_for_each(Process::check)
+        let (etcd, api_server) = (lock(&self.etcd), lock(&self.api_server));
+        etcd.iter().chain(&*api_server).chain(&self.controllers).try_for_each(Process::check)
     }
 
     /// The API server's address and certificate.

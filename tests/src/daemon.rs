@@ -1,5 +1,6 @@
 //! Running the product's daemons as processes, with their timers shortened.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http::StatusCode;
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
 use nix::sys::signal::Signal;
 use simhost::Host;
@@ -58,6 +60,8 @@ pub(crate) struct Launcher {
     pub(crate) args: Vec<String>,
     /// Every flag overrides its variable, so these cannot redirect a daemon to another host or cluster.
     pub(crate) env: Vec<(String, String)>,
+    /// The library that lets [`Daemon::set_clock`] work.
+    pub(crate) clock_library: Option<PathBuf>,
 }
 
 impl Launcher {
@@ -100,8 +104,13 @@ impl Launcher {
         self.endpoint.write_kubeconfig(&files.kubeconfig, token)?;
         let probe = Port::reserve()?;
         command.args(["--health-probe-bind-address", &probe.to_string(), "--kubeconfig"]).arg(&files.kubeconfig);
+        let clock = self.clock_library.as_ref().map(|library| {
+            let clock = files.log.with_extension("clock");
+            command.env("LD_PRELOAD", library).env("SIMCLOCK_FILE", &clock);
+            clock
+        });
         let process = Process::spawn(command, &files.log)?;
-        Ok(Daemon(Arc::new(Running { process, probe })))
+        Ok(Daemon(Arc::new(Running { process, probe, clock })))
     }
 }
 
@@ -125,6 +134,7 @@ pub struct Daemon(Arc<Running>);
 struct Running {
     process: Process,
     probe: Port,
+    clock: Option<PathBuf>,
 }
 
 impl Daemon {
@@ -168,6 +178,14 @@ impl Daemon {
     /// Waits for its end.
     pub async fn exited(&self) -> Result<ExitStatus> {
         wait::value("a daemon to exit", || async { Ok(self.exit_status()) }).await
+    }
+
+    /// Sets its wall clock, and that of its later runs, this far from the machine's.
+    pub fn set_clock(&self, offset: SignedDuration) -> Result<()> {
+        let clock = self.0.clock.as_ref().context("this testbed was started without `settable_clocks`")?;
+        let draft = clock.with_extension("new");
+        let set = fs::write(&draft, offset.as_secs().to_string()).and_then(|()| fs::rename(&draft, clock));
+        set.with_context(|| format!("writing {}", clock.display()))
     }
 
     /// Sends a signal, such as SIGSTOP or SIGCONT, unless it has ended.

@@ -42,7 +42,7 @@ pub use http::StatusCode;
 pub use nix::sys::signal::Signal;
 
 pub use crate::access::{Endpoint, service_account_token};
-pub use crate::api_proxy::{ApiProxy, ApiRequest};
+pub use crate::api_proxy::{ApiFault, ApiProxy, ApiRequest};
 pub use crate::bare::BareCluster;
 pub use crate::control_plane::ControlPlane;
 pub use crate::coordinator::Coordinator;

@@ -57,6 +57,8 @@ pub struct Options {
     pub coordinator_args: Vec<String>,
     /// Puts an [`ApiProxy`] in front of the coordinator.
     pub proxy_coordinator: bool,
+    /// Gives each daemon a wall clock of its own; see [`Daemon::set_clock`].
+    pub settable_clocks: bool,
     /// Installs Karpenter's CRDs and starts its stand-in. The first nodes are never its own.
     pub karpenter: bool,
     /// YAML to install in place of [`karpenter::CRDS`].
@@ -86,6 +88,7 @@ impl Options {
             coordinator_in_cluster: false,
             coordinator_args: Vec::new(),
             proxy_coordinator: false,
+            settable_clocks: false,
             karpenter: false,
             karpenter_crds: None,
         }
@@ -149,6 +152,7 @@ impl Testbed {
         let program = |name| own_program(options.bin_dir.as_deref(), name);
         let host_program = program("testbed")?;
         let (agent_program, coordinator_program) = (program(AGENT)?, program(COORDINATOR)?);
+        let clock_library = options.settable_clocks.then(|| program("libsimclock.so")).transpose()?;
 
         let workdir = Workdir::claim(options.dir.as_deref())?;
         let dir = workdir.path();
@@ -178,6 +182,7 @@ impl Testbed {
             endpoint: proxy.as_ref().map_or(&endpoint, ApiProxy::endpoint).clone(),
             args: options.coordinator_args.clone(),
             env: Vec::new(),
+            clock_library: clock_library.clone(),
         };
         let kubelets_client = {
             let _inside = runtime.enter();
@@ -190,7 +195,13 @@ impl Testbed {
             host_program,
             repository: registry.repository(),
             zones: options.zones,
-            agent: Launcher { program: agent_program, endpoint, args: options.agent_args.clone(), env: Vec::new() },
+            agent: Launcher {
+                program: agent_program,
+                endpoint,
+                args: options.agent_args.clone(),
+                env: Vec::new(),
+                clock_library,
+            },
             proxy_agents: options.proxy_agents,
             coordinator: coordinator.clone(),
         });
@@ -293,6 +304,11 @@ impl Testbed {
         let start = async move { Karpenter::start(client, machines, &crds).await };
         let karpenter = runtime.spawn(start).await??;
         Ok(self.karpenter.get_or_init(|| karpenter))
+    }
+
+    /// For [`Recorder::start_over`].
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
     }
 
     /// All that has happened so far, in the API and on every host there has been.

@@ -57,6 +57,10 @@ pub struct Faults {
     pub hold_pulls: bool,
     /// A switch blocks after it has staged, unlocked, as it does while it pulls bound images.
     pub hold_bound_images: bool,
+    /// A pull fails for want of space: that of the OS, or that of the bound images after staging.
+    pub disk_full: bool,
+    /// Every bootc command blocks, holding the sysroot lock.
+    pub bootc_hangs: bool,
     /// `bootc status` prints this instead.
     pub status_output: Option<String>,
     /// `bootc status` exits 1.

@@ -34,6 +34,12 @@ impl Recorder {
         Ok(Self { watches: watches.into(), audit_log: audit_log.to_owned(), _tasks: tasks })
     }
 
+    /// Lists everything again. A restarted API server cannot resume a watch, so whatever is
+    /// written between its return and this call is recorded only in its last version.
+    pub async fn start_over(&self) -> Result<()> {
+        try_join_all(self.watches.iter().map(|watch| watch.start_over())).await.map(drop)
+    }
+
     /// Everything up to now, with the events of `hosts`, which are named by their nodes.
     ///
     /// The cluster may be busy meanwhile. All sources are cut at one point, so that the history

@@ -16,6 +16,7 @@ use kube::Client;
 use kube::api::WatchEvent;
 use promises::Kind;
 use serde_json::Value;
+use tokio::sync::Notify;
 
 use crate::sync::lock;
 use crate::wait;
@@ -55,6 +56,7 @@ pub(super) struct Watch {
     client: Client,
     source: Source,
     log: Mutex<Log>,
+    interrupt: Notify,
 }
 
 #[derive(Default)]
@@ -106,17 +108,29 @@ impl Log {
 
 impl Watch {
     pub(super) fn new(client: Client, source: Source) -> Self {
-        Self { client, source, log: Mutex::default() }
+        Self { client, source, log: Mutex::default(), interrupt: Notify::new() }
     }
 
     pub(super) async fn run(&self) {
         let mut position = None;
         loop {
-            if let Err(error) = self.follow(&mut position).await {
-                tracing::warn!("recording {:?}: {error:#}", self.source.kind);
+            tokio::select! {
+                followed = self.follow(&mut position) => if let Err(error) = followed {
+                    tracing::warn!("recording {:?}: {error:#}", self.source.kind);
+                },
+                () = self.interrupt.notified() => position = None,
             }
             tokio::time::sleep(RETRY).await;
         }
+    }
+
+    /// Returns once a new list has been taken in, if the kind was ever served.
+    pub(super) async fn start_over(&self) -> Result<()> {
+        if !std::mem::take(&mut lock(&self.log).listed) {
+            return Ok(());
+        }
+        self.interrupt.notify_one();
+        wait::until(&format!("a new list of {:?}", self.source.kind), || Ok(lock(&self.log).listed)).await
     }
 
     /// Waits until all that exists now is recorded. Returns the cluster's revision at the start,

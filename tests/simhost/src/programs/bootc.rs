@@ -13,6 +13,8 @@ use crate::state::{Entry, Image, ImageFault, Origin, Staged, State};
 use crate::store::Session;
 use crate::{policy, power, status};
 
+const NO_SPACE: &str = "No space left on device (os error 28)";
+
 enum Verb {
     Status,
     Change { change: Change, soft_reboot: Option<SoftReboot>, apply: bool },
@@ -42,7 +44,7 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
     ensure!(!options.not_ostree, "This command requires an ostree-booted host system");
     ensure!(!options.read_only, "Remounting /sysroot read-write: Read-only file system");
 
-    let sysroot = session.lock_sysroot()?;
+    let sysroot = lock_sysroot(session)?;
     let pending = match change {
         Change::Switch(origin) => switch(session, origin).context("Switching")?,
         Change::Upgrade { download_only } => upgrade(session, download_only).context("Upgrading")?,
@@ -59,6 +61,12 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
         session.wait_while(|_, _| true)?;
     }
     Ok(())
+}
+
+fn lock_sysroot(session: &Session) -> Result<File> {
+    let lock = session.lock_sysroot()?;
+    session.wait_while(|_, faults| faults.bootc_hangs)?;
+    Ok(lock)
 }
 
 fn parse(args: &[String], old_bootc: bool) -> Result<Verb> {
@@ -109,7 +117,7 @@ fn print_status(session: &Session, in_container: bool) -> Result<()> {
         say(status::of_no_host());
         return Ok(());
     }
-    let _sysroot = session.lock_sysroot()?;
+    let _sysroot = lock_sysroot(session)?;
     let faults = session.store.faults()?;
     ensure!(!faults.status_fails, "Status: Loading sysroot: Input/output error");
     match faults.status_output {
@@ -172,7 +180,7 @@ fn set_lock(session: &Session, locked: bool) -> Result<()> {
 }
 
 fn pull(session: &Session, origin: &Origin) -> Result<Image> {
-    session.wait_while(|_, faults| faults.hold_pulls)?;
+    session.wait_while(|_, faults| faults.hold_pulls || faults.bootc_hangs)?;
     let state = session.state()?;
     let fetch = || {
         ensure!(origin.transport == "registry", "no such image in {}", origin.transport);
@@ -183,6 +191,7 @@ fn pull(session: &Session, origin: &Origin) -> Result<Image> {
         }
         let credentials = registry::host_credentials(&session.store.root(), &reference)?;
         let image = registry::pull(&reference, &state.options.architecture, credentials)?;
+        ensure!(!session.store.faults()?.disk_full, "Writing content object: {NO_SPACE}");
         if origin.enforce_sigpolicy && !state.stored.contains(&image) {
             policy::check(&session.store, &reference)?;
         }
@@ -210,7 +219,8 @@ fn stage(session: &Session, origin: Origin, image: Image, locked: bool) -> Resul
     })?;
 
     // Bound images come after staging, so their failure leaves the deployment behind.
-    session.wait_while(|_, faults| faults.hold_bound_images)?;
+    session.wait_while(|_, faults| faults.hold_bound_images || faults.bootc_hangs)?;
+    ensure!(!session.store.faults()?.disk_full, "Staging: Pulling bound images: {NO_SPACE}");
     ensure!(
         image.fault != Some(ImageFault::BoundImageFails),
         "Staging: Pulling bound images: Failed to pull image: manifest unknown"

@@ -65,3 +65,11 @@ fn the_first_auth_file_is_used_alone() {
         }
     }
 }
+
+#[test]
+fn a_full_disk_stages_nothing() {
+    let f = Fixture::new();
+    f.host.set_faults(|faults| faults.disk_full = true).unwrap();
+    f.fails(&format!("bootc switch {}", f.v2), 1, "No space left on device");
+    assert_eq!(f.versions(), "v1 - -");
+}

@@ -11,7 +11,7 @@ TEST_THREADS ?= 5
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: bench build demo deny dist fuzz generate image lint push static test test-node
+.PHONY: bench build chaos demo deny dist fuzz generate image lint push static test test-node
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
@@ -23,6 +23,10 @@ demo: build
 
 test: build
 	$(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+
+# Not part of CI: rollouts under every fault. ARGS=--help says how to pick seeds and faults.
+chaos: build
+	$(CARGO) run --locked --quiet --bin chaos -- $(ARGS)
 
 # Opt-in, and not part of CI: the image on a real kernel, systemd and kubelet, in QEMU.
 test-node: build image

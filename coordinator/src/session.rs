@@ -6,8 +6,11 @@ use anyhow::Context;
 use bootc_shared::{
     api,
     daemon::{self, Backoff, Readiness, Stop},
+    time::after,
 };
+use jiff::Timestamp;
 use kube::{Client, Config};
+use tokio::time::Instant;
 
 use crate::{
     crd,
@@ -17,7 +20,9 @@ use crate::{
     telemetry::Metrics,
 };
 
-const FILE_CHECK: Duration = Duration::from_secs(2);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// Windows are given in minutes.
+const CLOCK_STEP: Duration = Duration::from_secs(60);
 const KUBECONFIG: &str = "kubeconfig";
 
 pub async fn run(flags: &Flags, readiness: &Readiness, metrics: &Metrics, stop: Stop) -> anyhow::Result<()> {
@@ -55,7 +60,13 @@ async fn session(flags: &Flags, readiness: &Readiness, metrics: &Metrics, electi
         if flags.install_crd {
             crd::install(&managed, term, readiness).await;
         }
-        run::lead(&managed, flags, term, readiness, metrics).await;
+        // A leader counts on from the time at which it began, and would judge windows by a wrong one for ever.
+        loop {
+            tokio::select! {
+                () = clock_step(Timestamp::now) => tracing::warn!("the clock was set; starting over as a new leader would"),
+                () = run::lead(&managed, flags, term, readiness, metrics) => return,
+            }
+        }
     };
     let namespace = flags.election.leader_election_namespace.as_ref().unwrap_or(&flags.common.namespace);
     let work = async {
@@ -91,6 +102,14 @@ async fn check_reachable(client: &Client, readiness: &Readiness) {
     }
 }
 
+/// Resolves once `wall_clock` has gained or lost more than [`CLOCK_STEP`] on the monotonic clock.
+async fn clock_step(mut wall_clock: impl FnMut() -> Timestamp) {
+    let (start, began) = (wall_clock(), Instant::now());
+    while wall_clock().duration_since(after(start, began.elapsed())).unsigned_abs() <= CLOCK_STEP {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+    }
+}
+
 /// Resolves once a kubeconfig differs from what it is now.
 fn kubeconfig_change(flags: &Flags) -> impl Future<Output = ()> {
     let usual = std::env::var_os("KUBECONFIG").map(|paths| std::env::split_paths(&paths).collect());
@@ -100,7 +119,22 @@ fn kubeconfig_change(flags: &Flags) -> impl Future<Output = ()> {
     let before = contents();
     async move {
         while contents() == before {
-            tokio::time::sleep(FILE_CHECK).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_clock_that_is_set_either_way_is_noticed() {
+        for (step, noticed) in [(3600, true), (-3600, true), (5, false), (-5, false)] {
+            let mut readings = [0, step].into_iter().map(|second| Timestamp::from_second(second).unwrap());
+            assert_eq!(clock_step(|| readings.next().unwrap()).now_or_never().is_some(), noticed, "{step}");
         }
     }
 }

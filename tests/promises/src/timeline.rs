@@ -62,7 +62,12 @@ impl Timeline {
                 None if by.is_ours() && object["metadata"]["name"] == LEADER_LEASE => {
                     self.leader_renewals.push(when);
                 }
-                None => {}
+                // A Lease that has lost its labels is a slot no longer.
+                None => {
+                    if let Some(track) = object["metadata"]["name"].as_str().and_then(|name| self.slots.get_mut(name)) {
+                        track.push(when, by, None);
+                    }
+                }
             },
             Kind::Pool => {
                 let pool = Pool::read(object);

@@ -108,6 +108,13 @@ fn slots_freed_from_an_offer_a_replaced_node_or_a_deleted_pool() {
 }
 
 #[test]
+fn a_slot_that_loses_its_labels_and_is_deleted_by_hand() {
+    let mut story = Story::new();
+    story.grant(SLOT, "n1").renew(SLOT).write(Kind::Lease, SLOT, Other, json!({"metadata": {"labels": null}}));
+    story.delete(Kind::Lease, SLOT, Other).wait(5).update("n2").keeps_all();
+}
+
+#[test]
 fn protection_that_is_stripped_and_set_again() {
     let mut story = Story::new();
     story.drain(SLOT, "n1").annotate("n1", Other, json!({PROTECTION: null})).wait(5).evict("n1");

@@ -151,7 +151,7 @@ impl Cluster {
             let Some(identity) = lease["spec"]["holderIdentity"].as_str() else { return Ok(None) };
             for daemon in self.coordinators().await? {
                 // The log has its earlier runs too.
-                if log_of(&daemon)?.rsplit(" starting ").next().is_some_and(|run| run.contains(identity)) {
+                if log_of(&daemon)?.rsplit("starting version=").next().is_some_and(|run| run.contains(identity)) {
                     return Ok(Some(daemon));
                 }
             }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Evidence, Scene};
-use crate::cluster::{Kind, LEADER_LEASE, TARGETS, name_of, ours, say, until};
+use crate::cluster::{Kind, LEADER_LEASE, TARGETS, eventually, name_of, ours, say};
 use crate::outcome::{OUT_OF_BALANCERS, PROTECTION, marks};
 
 const RECORD: &str = "bootc.dev/record";
@@ -42,6 +42,17 @@ pub async fn damage_slot(scene: &Scene<'_>) -> Evidence {
     damage(scene, Kind::Lease, &slot, patch).await
 }
 
+/// Nobody finds the Lease any more, but it keeps its name, and so stops every grant.
+pub async fn unlabel_slot(scene: &Scene<'_>) -> Evidence {
+    let Some(slot) = slot_of(scene).await? else { return Ok(None) };
+    let damaged = damage(scene, Kind::Lease, &slot, json!({"metadata": {"labels": null}})).await?;
+    scene.release().await?;
+    between_updates(scene).await?;
+    say(format_args!("  Remedy: deleting the Lease {slot}, which has no labels"));
+    scene.cluster.delete(Kind::Lease, &slot).await?;
+    Ok(damaged)
+}
+
 pub async fn delete_leader_lease(scene: &Scene<'_>) -> Evidence {
     delete(scene, Kind::Lease, LEADER_LEASE).await
 }
@@ -73,21 +84,25 @@ pub async fn delete_record(scene: &Scene<'_>) -> Evidence {
     let Scene { cluster, node: name, .. } = scene;
     let deleted = damage(scene, Kind::Node, name, json!({"metadata": {"annotations": {RECORD: null}}})).await?;
     scene.release().await?;
-    until("a node that lost its record to be between updates", async || {
-        let node = cluster.get(Kind::Node, name).await?;
-        if ["Draining", "Rebooting", "Verifying"].contains(&ours(&node, "phase")) {
-            return Ok(false);
-        }
+    loop {
+        let node = between_updates(scene).await?;
         let version = &node["metadata"]["resourceVersion"];
         let metadata =
             json!({"resourceVersion": version, "labels": {OUT_OF_BALANCERS: null}, "annotations": {PROTECTION: null}});
-        let undone =
-            cluster.patch(Kind::Node, name, json!({"metadata": metadata, "spec": {"unschedulable": null}})).await?;
-        if undone && !marks(&node).is_empty() {
-            say(format_args!("  Remedy: removing from {name} {}", marks(&node).join(", ")));
+        if marks(&node).is_empty() {
+            return Ok(deleted);
         }
-        Ok(undone)
+        if cluster.patch(Kind::Node, name, json!({"metadata": metadata, "spec": {"unschedulable": null}})).await? {
+            say(format_args!("  Remedy: removing from {name} {}", marks(&node).join(", ")));
+            return Ok(deleted);
+        }
+    }
+}
+
+async fn between_updates(scene: &Scene<'_>) -> Result<Value> {
+    eventually("a node's update to end", async || {
+        let node = scene.cluster.get(Kind::Node, scene.node).await?;
+        Ok(Some(node).filter(|node| !["Draining", "Rebooting", "Verifying"].contains(&ours(node, "phase"))))
     })
-    .await?;
-    Ok(deleted)
+    .await
 }

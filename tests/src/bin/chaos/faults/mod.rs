@@ -53,6 +53,7 @@ pub enum Fault {
     FlappingRegistry,
     DeleteSlot,
     DamageSlot,
+    UnlabelSlot,
     DeleteLeaderLease,
     DamageLeaderLease,
     DeleteTargets,
@@ -97,9 +98,8 @@ impl Fault {
             PowerLossRebooting | PowerLossFailed => &[Snare::Rebooting],
             PowerLossVerifying => &[Snare::Verifying],
             PowerLossUpToDate => &[Snare::UpToDate],
-            DeleteSlot | DamageSlot | DeleteRecord | DamageRecord | ClocksAhead | ClocksBehind | FreezeLeader => {
-                Snare::IN_SLOT
-            }
+            DeleteSlot | DamageSlot | UnlabelSlot | DeleteRecord | DamageRecord | ClocksAhead | ClocksBehind
+            | FreezeLeader => Snare::IN_SLOT,
             _ => Snare::UNDER_WAY,
         }
     }
@@ -135,6 +135,7 @@ impl Fault {
             FlappingRegistry => hosts::flap_registry(scene).await,
             DeleteSlot => by_hand::delete_slot(scene).await,
             DamageSlot => by_hand::damage_slot(scene).await,
+            UnlabelSlot => by_hand::unlabel_slot(scene).await,
             DeleteLeaderLease => by_hand::delete_leader_lease(scene).await,
             DamageLeaderLease => by_hand::damage_leader_lease(scene).await,
             DeleteTargets => by_hand::delete_targets(scene).await,

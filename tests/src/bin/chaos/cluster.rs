@@ -31,8 +31,8 @@ pub const PINNED: &str = "pinned";
 pub const PATIENCE: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(250);
 
-const AGENT_FLAGS: &[&str] = &["--host-command-timeout=8s", "--staging-timeout=15s"];
-const COORDINATOR_FLAGS: &[&str] = &["--leader-lease-duration=8s"];
+const AGENT_FLAGS: &[&str] = &["--watch-timeout=10s", "--host-command-timeout=8s", "--staging-timeout=15s"];
+const COORDINATOR_FLAGS: &[&str] = &["--watch-timeout=10s", "--leader-lease-duration=8s"];
 
 const WORKLOAD: &str = "
 apiVersion: apps/v1

@@ -16,7 +16,7 @@ fi
 RUSTC_WORKSPACE_WRAPPER=$PWD/tests/fuzz/rustc.sh \
     "${CARGO:-cargo}" build --locked --workspace --features fuzz/libfuzzer --bin fuzz
 
-known=$(FUZZ_TARGET='' "$out/debug/fuzz" | xargs || true)
+known=$(FUZZ_TARGET='' "$out/debug/fuzz" 2>/dev/null | xargs || true)
 for target in ${FUZZ_TARGETS:-$known}; do
     [[ " $known " == *" $target "* ]] || { echo "error: there is no target $target; there are: $known" >&2; exit 1; }
     work=$out/fuzz/$target

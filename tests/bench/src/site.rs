@@ -67,6 +67,8 @@ impl<'a> Site<'a> {
         let manifest = include_str!("../../../deploy/manifests/20-agent.yaml");
         let mut pod = serde_saphyr::from_str::<Value>(manifest)?["spec"]["template"].take();
         (pod["metadata"]["name"], pod["spec"]["nodeName"]) = (json!(format!("agent-{name}")), json!(name));
+        pod["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "bootc-agent", "uid": "agents"}]);
         let pods = format!("/api/v1/namespaces/{NAMESPACE}/pods");
         let mut pod = api::create(&self.client, &pods, &pod).await?;
         let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});

@@ -116,7 +116,7 @@ impl Cluster {
         }
         let ownership = Ownership::read(&self.client, node.claim.as_ref()).await;
         // The slot is read last: it is what an action most needs to be sure of.
-        let slots = self.slots_of(&node).list().await?;
+        let slots = self.read_slots(&node).await?;
         Ok(Some(Snapshot {
             node,
             ownership,
@@ -198,6 +198,16 @@ impl Cluster {
         let pods = self.mirrors.pods.objects()?;
         self.rivals = rivals::among(&pods);
         Some(self.listed_pods.clone().unwrap_or_else(|| in_order(pods)))
+    }
+
+    /// A list by label has the API server go through every slot, so one that is in use and alone is asked for by name.
+    async fn read_slots(&self, node: &Node) -> Result<Vec<Slot>, ApiError> {
+        match (self.mirrors.slots.objects().as_deref(), node.update()) {
+            (Some([only]), Some(update)) if only.id.uid == update.slot_uid => self.slots_of(node).named(&only.id.name),
+            _ => self.slots_of(node),
+        }
+        .list()
+        .await
     }
 
     fn slots_of(&self, node: &Node) -> Objects<Slot> {

@@ -28,11 +28,12 @@ const MOST_NEWS_AT_ONCE: usize = 10_000;
 /// The watch shows who wrote first, usually well within this.
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 
-/// A turn costs a pass over every node, so turns are this far apart for each: a quarter of a second at 5,000 nodes.
+/// A turn costs a pass over every node, so turns are `PAUSE` apart for every `NODES_PER_PAUSE` nodes.
 /// Planning then takes the same small share of a core in a cluster of any size.
-const PAUSE_PER_NODE: Duration = Duration::from_micros(50);
-/// Setting the gauges costs several such passes. It is done after this many pauses, and at most once a second.
-const PAUSES_PER_REFRESH: u32 = 20;
+const PAUSE: Duration = Duration::from_millis(10);
+const NODES_PER_PAUSE: usize = 64;
+/// Setting the gauges costs several such passes. It is done every so many turns' time, and at most once a second.
+const TURNS_PER_REFRESH: u32 = 10;
 
 pub struct Leader<'a> {
     pub apis: Apis,
@@ -119,10 +120,9 @@ async fn reached(moment: Instant) {
     }
 }
 
-/// The least time from one turn to the next, in the timer's whole milliseconds.
+/// The least time from one turn to the next.
 fn pause(nodes: usize) -> Duration {
-    let pause = PAUSE_PER_NODE.saturating_mul(nodes.try_into().unwrap_or(u32::MAX)).min(Duration::from_secs(1));
-    Duration::new(pause.as_secs(), pause.subsec_millis() * 1_000_000)
+    PAUSE * (nodes / NODES_PER_PAUSE).min(100) as u32
 }
 
 impl Leader<'_> {
@@ -164,7 +164,7 @@ impl Leader<'_> {
 
     /// Passes on what has happened. Returns when to come back, if it is too early to set the gauges.
     fn tell(&mut self, views: &[PoolView]) -> Option<Instant> {
-        let interval = (PAUSES_PER_REFRESH * pause(self.world.nodes.count())).max(Duration::from_secs(1));
+        let interval = (TURNS_PER_REFRESH * pause(self.world.nodes.count())).max(Duration::from_secs(1));
         let too_early = self.refreshed.map(|at| at + interval).filter(|next| *next > Instant::now());
         if too_early.is_none() {
             self.metrics.refresh(&self.world, views);
@@ -217,6 +217,6 @@ impl Leader<'_> {
 mod tests {
     #[test]
     fn only_a_large_cluster_has_pauses_between_turns() {
-        assert_eq!([3, 500, 5000, usize::MAX].map(|nodes| super::pause(nodes).as_millis()), [0, 25, 250, 1000]);
+        assert_eq!([3, 500, 5000, usize::MAX].map(|nodes| super::pause(nodes).as_millis()), [0, 70, 780, 1000]);
     }
 }

@@ -1,6 +1,6 @@
 //! The coordinator's processor time and memory at 500 and at 5,000 nodes.
 //!
-//! Both pools update the same number of nodes at the same pace; the rest are current. A pace that grew with the
+//! Both pools update the same number of nodes under the same cap; the rest are current. A cap that grew with the
 //! pool would share each turn's cost among more nodes, and flatter the ratio.
 
 use std::time::Duration;

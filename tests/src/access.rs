@@ -45,11 +45,15 @@ impl Endpoint {
 
     /// A client that never retries. It lives as long as the current runtime.
     pub fn client(&self, token: Option<&str>) -> Result<Client> {
+        Ok(Client::try_from(self.config(token)?)?)
+    }
+
+    pub fn config(&self, token: Option<&str>) -> Result<Config> {
         let mut config = Config::new(self.url.parse()?);
         config.root_cert = Some(certificates(self.authority.as_deref().unwrap_or_default())?);
         config.auth_info.token = token.map(Into::into);
         config.default_retry = false;
-        Ok(Client::try_from(config)?)
+        Ok(config)
     }
 }
 

@@ -1,22 +1,14 @@
 //! What both daemons need to run: flags, logs, probes, a client and a clean stop.
 
 mod backoff;
+mod client;
 mod probes;
 
-use std::{
-    io::IsTerminal,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Context;
 pub use axum::Router as Routes;
 pub use backoff::{Backoff, jitter};
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+pub use client::{client, connect};
 pub use probes::Readiness;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -115,34 +107,4 @@ fn init_logs(format: LogFormat) {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
-}
-
-/// A client from `kubeconfig`, or from the usual places.
-pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<Client> {
-    let file = match kubeconfig {
-        Some(path) => Kubeconfig::read_from(path),
-        None => Kubeconfig::read(),
-    };
-    let config = match file {
-        Ok(file) => {
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() })
-                .await
-                .context("cannot use the kubeconfig")?
-        }
-        // The parser's error quotes the lines around the mistake, and one of them may be a token.
-        Err(KubeconfigError::Parse(_)) => {
-            anyhow::bail!("the kubeconfig is malformed; `kubectl config view` shows where")
-        }
-        Err(error) if kubeconfig.is_some() => anyhow::bail!("{error}"),
-        Err(error) => {
-            Config::incluster().map_err(|_| anyhow::anyhow!("found no cluster; pass --kubeconfig ({error})"))?
-        }
-    };
-    client(config)
-}
-
-pub fn client(mut config: Config) -> anyhow::Result<Client> {
-    // kube would retry a refused eviction for minutes. We read and decide again instead.
-    config.default_retry = false;
-    Client::try_from(config).context("cannot set up the Kubernetes client")
 }

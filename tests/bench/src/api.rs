@@ -7,10 +7,16 @@ use futures::{StreamExt, TryStreamExt};
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::Client;
 use serde_json::Value;
+use testbed::Endpoint;
 
 const PATIENCE: Duration = Duration::from_secs(900);
 const POLL: Duration = Duration::from_millis(200);
 const AT_ONCE: usize = 8;
+
+/// A client that connects as the daemons' do.
+pub fn client(endpoint: &Endpoint, token: &str) -> Result<Client> {
+    bootc_shared::daemon::client(endpoint.config(Some(token))?)
+}
 
 pub fn request(method: Method, path: &str, body: &Value) -> Result<Request<Vec<u8>>> {
     let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };

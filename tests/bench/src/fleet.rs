@@ -59,7 +59,7 @@ impl Fleet {
                     back
                 };
                 let back = tokio::select! {
-                    ended = run(&flags, endpoint.client(Some(&token))?, host.clone(), Readiness::default()) => return ended,
+                    ended = run(&flags, api::client(&endpoint, &token)?, host.clone(), Readiness::default()) => return ended,
                     back = shutdown => back,
                 };
                 tokio::time::sleep_until(back).await;

@@ -62,7 +62,7 @@ async fn sample(site: &Site<'_>, name: &str) -> Result<[Duration; 3]> {
         std::process::Command::new(host.bin_dir().join("bootc")).args(["status", "--json"]).env_clear().output()?;
     let status_took = began.elapsed();
     ensure!(status.status.success(), "`bootc status` failed: {status:?}");
-    let (client, mut bare) = (site.cluster.control_plane.endpoint()?.client(Some(&bare_token))?, Duration::ZERO);
+    let (client, mut bare) = (api::client(&site.cluster.control_plane.endpoint()?, &bare_token)?, Duration::ZERO);
     for request in &requests {
         bare += request.replay(&client).await?;
     }

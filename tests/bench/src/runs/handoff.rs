@@ -11,6 +11,7 @@ use serde_json::json;
 use testbed::{ImageSpec, NAMESPACE, Testbed, service_account_token};
 
 use crate::{
+    api,
     audit::{self, Request, Tally},
     figures::{Figures, HANDOFF, WRITES, median},
     objects,
@@ -76,10 +77,10 @@ fn relay(handoff: &[Request]) -> impl Iterator<Item = usize> {
 async fn clients(testbed: &Testbed) -> Result<HashMap<Option<String>, Client>> {
     let (admin, endpoint) = (testbed.client(), testbed.control_plane().endpoint()?);
     let token = service_account_token(&admin, "bootc-coordinator", None).await?;
-    let mut clients = HashMap::from([(None, endpoint.client(Some(&token))?)]);
+    let mut clients = HashMap::from([(None, api::client(&endpoint, &token)?)]);
     for pod in Api::<Pod>::namespaced(admin.clone(), NAMESPACE).list(&Default::default()).await? {
         let token = service_account_token(&admin, "bootc-agent", Some(&pod)).await?;
-        clients.insert(pod.spec.and_then(|spec| spec.node_name), endpoint.client(Some(&token))?);
+        clients.insert(pod.spec.and_then(|spec| spec.node_name), api::client(&endpoint, &token)?);
     }
     Ok(clients)
 }

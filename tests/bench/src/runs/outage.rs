@@ -40,7 +40,7 @@ pub async fn run(site: &Site<'_>, nodes: &[(Seat, Host)], figures: &Figures) -> 
     let (control_plane, needed) = (&site.cluster.control_plane, nodes.len() * WATCHES + 2000);
     ensure!(file_limit()? >= needed, "the outage needs a limit of {needed} open files; raise `ulimit -n`");
     let token = testbed::service_account_token(&site.client, "bootc-agent", None).await?;
-    let (shared, log) = (control_plane.endpoint()?.client(Some(&token))?, Arc::<Mutex<Log>>::default());
+    let (shared, log) = (api::client(&control_plane.endpoint()?, &token)?, Arc::<Mutex<Log>>::default());
     let watching = || log.lock().unwrap().watching.len();
     let (mut agents, mut readiness) = (JoinSet::new(), Vec::new());
     for (index, (seat, host)) in nodes.iter().enumerate() {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use http::StatusCode;
 use serde_json::json;
 
@@ -63,7 +63,8 @@ async fn update_sample(
         figures.record(CPU_GROWTH, per_node / small);
         figures.record(COORDINATOR_RSS, peak);
         all.extend(members.into_iter().map(|member| (member.seat, member.host)));
-        outage::run(&site, &all, figures).await?;
+        let outage = tokio::time::timeout(Duration::from_secs(330), outage::run(&site, &all, figures));
+        outage.await.context("the agents did not settle around the outage")??;
         // The outage cost it the lead, so it lists everything again. A new target shows when it has.
         objects::set_pool(&site.client, old, json!(AT_ONCE)).await?;
         objects::pool_reaches(&site.client, old, 0, nodes).await?;

@@ -15,12 +15,13 @@ use bootc_shared::{
     report::Phase,
     slot::Slot,
     stored::Stored,
-    targets::{Entry, Membership, Targets, TargetsConfigMap},
+    targets::{Entry, Membership, Targets},
 };
 use kube::Client;
 use tokio::sync::Notify;
 
 use crate::{
+    announcement::Announcement,
     decide::Snapshot,
     freshness::Freshness,
     host::{AuthText, HostView},
@@ -33,14 +34,14 @@ pub struct Cluster {
     pub nodes: Objects<Node>,
     pub slots: Objects<Slot>,
     pods: Objects<Pod>,
-    targets: Objects<TargetsConfigMap>,
+    targets: Objects<Announcement>,
     secrets: Objects<Secret>,
     node_name: String,
     /// Notified when a watch has moved.
     pub changed: Arc<Notify>,
     mirrors: Mirrors,
     /// What the last read found, of the objects that a snapshot does not keep whole.
-    read: (Option<TargetsConfigMap>, Option<Secret>),
+    read: (Option<Announcement>, Option<Secret>),
     /// Our last list of the pods, until their watch moves.
     listed_pods: Option<Vec<Pod>>,
     rivals: Rivals,
@@ -48,7 +49,7 @@ pub struct Cluster {
 
 struct Mirrors {
     node: Mirror<Node>,
-    targets: Mirror<TargetsConfigMap>,
+    targets: Mirror<Announcement>,
     secret: Mirror<Secret>,
     claim: Mirror<Claim>,
     slots: Mirror<Slot>,
@@ -94,7 +95,7 @@ impl Cluster {
 
         let Some(node) = self.nodes.get(&self.node_name).await? else { return Ok(None) };
         let map = self.targets.get(names::TARGETS_CONFIG_MAP).await?;
-        let targets = map.as_ref().map_or(Stored::Absent, |map| map.targets.clone());
+        let targets = map.as_ref().map_or(Stored::Absent, |it| it.map.targets.clone());
         let pool = pool_of(&node, &targets);
         let secret = if uses_secret(pool) { self.secrets.get(names::PULL_SECRETS).await? } else { None };
         let credentials = secret.as_ref().zip(pool).and_then(|(secret, pool)| secret.data.get(&pool.uid));
@@ -155,7 +156,7 @@ impl Cluster {
         }
     }
 
-    /// Whether a watch, other than the pods', has shown something that `seen` lacks.
+    /// Whether a watch, other than those of the pods and the targets, has shown something that `seen` lacks.
     pub fn has_news(&mut self, seen: &Snapshot) -> bool {
         // A heartbeat matters only to a node that awaits one, after a soft reboot.
         let essence = |node: &Node| Node {
@@ -163,14 +164,20 @@ impl Cluster {
             heartbeat: node.heartbeat.filter(|_| node.update().is_some()),
             ..node.clone()
         };
-        let (mirrors, (map, secret)) = (&mut self.mirrors, &self.read);
+        let (mirrors, (_, secret)) = (&mut self.mirrors, &self.read);
         mirrors.node.has_news([&seen.node], |shown, seen| essence(shown) == essence(seen))
-            || mirrors.targets.has_news(map, |shown, seen| shown.targets == seen.targets)
             || mirrors.secret.has_news(secret, Secret::eq)
             || mirrors.slots.has_news(&seen.slots, Slot::eq)
             || mirrors
                 .claim
                 .has_news(seen.ownership.claim(), |shown, seen| Claim { id: seen.id.clone(), ..shown.clone() } == *seen)
+    }
+
+    /// If the targets may have changed: the time over which the fleet is to spread its answers.
+    pub fn new_targets(&mut self) -> Option<Duration> {
+        let mirror = &mut self.mirrors.targets;
+        let changed = mirror.has_news(&self.read.0, |shown, seen| shown.map.targets == seen.map.targets);
+        changed.then(|| mirror.objects().iter().flatten().map(|it| it.spread).min().unwrap_or_default())
     }
 
     /// Puts what the pods' watch has shown into `seen`. False if that takes a read.

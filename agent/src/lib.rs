@@ -4,6 +4,7 @@
 //! public here is for this workspace alone, and is not an API.
 
 mod act;
+mod announcement;
 mod cluster;
 mod decide;
 mod flags;

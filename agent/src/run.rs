@@ -8,6 +8,7 @@ use bootc_shared::{
     claim::Ownership,
     daemon::{self, Backoff, Readiness},
     node::Node,
+    report::Phase,
     time::{after, between},
 };
 use jiff::Timestamp;
@@ -102,7 +103,8 @@ impl<M: Machine> Agent<M> {
     ///
     /// A plan on earlier reads tells which reads the step needs. It is made again on those.
     async fn step(&mut self, sighting: &mut Sighting, earlier: Option<Reading>) -> Result<Option<Reading>, ApiError> {
-        let mut earlier = earlier.filter(|reading| !self.cluster.has_news(&reading.seen));
+        let mut earlier =
+            earlier.filter(|reading| !self.cluster.has_news(&reading.seen) && self.cluster.new_targets().is_none());
         if self.is_due(sighting) {
             (*sighting, earlier) = (look(&self.host, Some(sighting)).await, None);
         }
@@ -195,10 +197,13 @@ impl<M: Machine> Agent<M> {
     async fn idle(&mut self, mut seen: Snapshot, sighting: &mut Sighting, mut wake: Option<Timestamp>) {
         self.cluster.watch(&seen);
         // A claim that we could not read may never send an event.
-        let unsure = matches!(seen.ownership, Ownership::Unknown(_)).then(|| Instant::now() + daemon::jitter(REREAD));
+        let mut read_at =
+            matches!(seen.ownership, Ownership::Unknown(_)).then(|| Instant::now() + daemon::jitter(REREAD));
         loop {
             let until_wake = wake.map_or(GLANCE, |wake| between(self.now(), wake));
-            if until_wake.is_zero() || unsure.is_some_and(|until| Instant::now() >= until) {
+            let until_wake =
+                read_at.map_or(until_wake, |at| at.saturating_duration_since(Instant::now()).min(until_wake));
+            if until_wake.is_zero() {
                 return;
             }
             let stirred = tokio::select! {
@@ -208,6 +213,10 @@ impl<M: Machine> Agent<M> {
             if stirred {
                 if self.cluster.has_news(&seen) || !self.cluster.catch_up_on_pods(&mut seen) {
                     return;
+                }
+                if let Some(spread) = self.cluster.new_targets() {
+                    let delay = if can_wait(&seen) { spread.mul_f64(rand::random()) } else { Duration::ZERO };
+                    read_at = read_at.into_iter().chain([Instant::now() + delay]).min();
                 }
                 // Pods come and go all day, and cost a read only when that gives us something to do.
                 let plan = self.plan(&seen);
@@ -252,4 +261,10 @@ async fn look(host: &impl Machine, before: Option<&Sighting>) -> Sighting {
 
 fn is_idle(plan: &Plan, seen: &Snapshot) -> bool {
     plan.action.is_none() && plan.ours == seen.node.ours
+}
+
+/// Whether nothing waits for this node's answer to new targets. An offer wakes it at once.
+fn can_wait(Snapshot { node, slots, .. }: &Snapshot) -> bool {
+    let at_rest = matches!(node.ours.report.phase, Some(Phase::UpToDate | Phase::Staged)) && node.update().is_none();
+    at_rest && slots.is_empty() && !node.is_gated()
 }

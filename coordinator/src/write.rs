@@ -31,10 +31,15 @@ impl Leader<'_> {
                 }
             },
             Step::Publish(targets) => {
-                let data = json!({names::TARGETS_KEY: stored::to_json(&targets)});
+                let mut object = object(
+                    "ConfigMap",
+                    names::TARGETS_CONFIG_MAP,
+                    json!({names::TARGETS_KEY: stored::to_json(&targets)}),
+                );
+                object["metadata"]["annotations"] = json!({names::NODE_COUNT: world.nodes.count().to_string()});
                 let written = match world.targets.only() {
-                    Some(map) => apis.targets.patch(&map.id, json!({"data": data})).await?,
-                    None => apis.targets.create(&object("ConfigMap", names::TARGETS_CONFIG_MAP, data)).await?,
+                    Some(map) => apis.targets.patch(&map.id, object).await?,
+                    None => apis.targets.create(&object).await?,
                 };
                 world.targets.put(written);
                 info!(pools = targets.pools.len(), "published the targets");

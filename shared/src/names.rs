@@ -7,6 +7,8 @@ pub const AGENT_POD_SELECTOR: &str = "app.kubernetes.io/name=bootc-agent";
 
 pub const TARGETS_CONFIG_MAP: &str = "bootc-targets";
 pub const TARGETS_KEY: &str = "targets.json";
+/// On that ConfigMap: how many nodes the cluster had when it was written.
+pub const NODE_COUNT: &str = "bootc.dev/node-count";
 pub const PULL_SECRETS: &str = "bootc-pull-secrets";
 pub const LEADER_LEASE: &str = "bootc-coordinator";
 

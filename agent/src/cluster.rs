@@ -105,6 +105,7 @@ impl Cluster {
         let pods = match self.watched_pods() {
             _ if !wants_pods(&node) => None,
             Some(pods) if freshness < Freshness::ReadWithPods => Some(pods),
+            None if freshness < Freshness::ReadWithPods => Some(in_order(self.pods.clone().cached().list().await?)),
             _ => Some(self.listed_pods.insert(in_order(self.pods.list().await?)).clone()),
         };
         let mut budgets = Vec::new();
@@ -145,7 +146,7 @@ impl Cluster {
         mirrors.secret.follow(uses_secret(pool_of(node, &seen.targets)).then(|| ("", self.secrets.clone())));
         mirrors.claim.follow(claim);
         mirrors.slots.follow(slots);
-        mirrors.pods.follow(Some(("", self.pods.clone().watched_from_cache())));
+        mirrors.pods.follow(Some(("", self.pods.clone().cached())));
     }
 
     /// Waits until the Node, which did not exist, may.

@@ -216,10 +216,10 @@ impl<T: View> Objects<T> {
         Self { selection: self.selection.timeout(seconds), ..self }
     }
 
-    /// Has a watch begin with a list from the API server's cache, which has an index of pods by node. That list may
-    /// be stale, and may come in one page; the watch then catches up.
-    pub fn watched_from_cache(self) -> Self {
-        Self { selection: self.selection.any_semantic(), ..self }
+    /// Has lists, a watch's first included, come from the API server's cache, which has an index of pods by node.
+    /// They may be stale, and come in one page: kube would not ask the cache for several.
+    pub fn cached(self) -> Self {
+        Self { selection: watcher::Config { page_size: None, ..self.selection.any_semantic() }, ..self }
     }
 
     /// `None` only if the server says that this very object does not exist. A
@@ -239,7 +239,7 @@ impl<T: View> Objects<T> {
         call(format!("read {}/{name}", T::PLURAL), request).await
     }
 
-    /// A consistent list of the selection.
+    /// A list of the selection, which is consistent unless that is [`Self::cached`].
     pub async fn list(&self) -> Result<Vec<T>, ApiError> {
         let mut params = ListParams {
             label_selector: self.selection.label_selector.clone(),
@@ -247,6 +247,9 @@ impl<T: View> Objects<T> {
             limit: self.selection.page_size,
             ..ListParams::default()
         };
+        if self.selection.list_semantic == watcher::ListSemantic::Any {
+            params = params.match_any();
+        }
         let mut views = Vec::new();
         loop {
             let page = call(format!("list {}", T::PLURAL), self.api.list(&params)).await?;
@@ -401,6 +404,22 @@ impl View for Secret {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn only_a_cached_selection_asks_the_servers_cache() {
+        let (asked, queries) = std::sync::mpsc::channel();
+        let server = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            asked.send(request.uri().to_string()).unwrap();
+            let list = br#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.to_vec();
+            std::future::ready(http::Response::builder().body(kube::client::Body::from(list)))
+        });
+        let secrets = Objects::<Secret>::all(&Client::new(server, "default"));
+        for (objects, cached) in [(secrets.clone(), false), (secrets.cached(), true)] {
+            objects.list().await.unwrap();
+            objects.watch().take(2).count().await;
+            assert_eq!(Vec::from_iter(queries.try_iter().map(|uri| uri.contains("resourceVersion=0"))), [cached; 2]);
+        }
+    }
 
     #[test]
     fn only_a_list_has_a_deadline() {

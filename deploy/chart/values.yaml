@@ -80,7 +80,7 @@ coordinator:
   # null where the platform assigns the user.
   runAsUser: 65532
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 256Mi}
   podAnnotations: {}
   extraArgs: []

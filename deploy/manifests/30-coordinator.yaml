@@ -52,7 +52,7 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           livenessProbe:
             httpGet: {port: 8081, path: /healthz}

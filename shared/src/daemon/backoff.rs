@@ -37,3 +37,22 @@ impl Backoff {
 pub fn jitter(wait: Duration) -> Duration {
     wait.mul_f64(0.5 + rand::random::<f64>())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fleet_that_failed_together_returns_spread_out() {
+        let outage = Duration::from_secs(30);
+        let mut by_second = [0; 25];
+        for _ in 0..5000 {
+            let (mut backoff, mut at) = (Backoff::default(), Duration::ZERO);
+            while at < outage {
+                at += backoff.next_wait();
+            }
+            by_second[(at - outage).as_secs() as usize] += 1;
+        }
+        assert!(by_second.iter().all(|agents| *agents < 500), "{by_second:?}");
+    }
+}

@@ -77,7 +77,10 @@ pub fn pod(name: &str, node: &str) -> Value {
 
 /// Creates the pool, or points it at another image.
 pub async fn set_pool(client: &Client, image: &Image, max_unavailable: Value) -> Result<()> {
-    api::until("the pool's CRD", async || Ok(api::get(client, POOLS).await.is_ok())).await?;
+    // Applying asks discovery, which lags the CRD.
+    for path in [POOLS, "/apis/node.bootc.dev/v1alpha1"] {
+        api::until("the pool's CRD", async || Ok(api::get(client, path).await.is_ok())).await?;
+    }
     let pool = json!({
         "apiVersion": "node.bootc.dev/v1alpha1", "kind": "BootcNodePool", "metadata": {"name": "workers"},
         "spec": {

@@ -59,7 +59,14 @@ pub async fn run(site: &Site<'_>, nodes: &[(Seat, Host)], figures: &Figures) -> 
     sleep(OUTAGE).await;
     *log.lock().unwrap() = Log::default();
     let began = Instant::now();
-    control_plane.start_api_server().await?;
+    // One that is starved while it starts gives up, and a kubelet would start it again.
+    let mut starts = 1;
+    while let Err(error) = control_plane.start_api_server().await {
+        ensure!(starts < 3, "the API server did not come back in {starts} starts: {error:#}");
+        figures.detail(format!("start {starts} of the API server failed: {error:#}"));
+        control_plane.stop_api_server();
+        starts += 1;
+    }
     api::until("the agents to return", all_back).await?;
     let took = began.elapsed().as_secs();
     agents.shutdown().await;

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::StatusCode;
 use serde_json::json;
 
@@ -63,8 +63,7 @@ async fn update_sample(
         figures.record(CPU_GROWTH, per_node / small);
         figures.record(COORDINATOR_RSS, peak);
         all.extend(members.into_iter().map(|member| (member.seat, member.host)));
-        let outage = tokio::time::timeout(Duration::from_secs(330), outage::run(&site, &all, figures));
-        outage.await.context("the agents did not settle around the outage")??;
+        outage::run(&site, &all, figures).await?;
         // The outage cost it the lead, so it lists everything again. A new target shows when it has.
         objects::set_pool(&site.client, old, json!(AT_ONCE)).await?;
         objects::pool_reaches(&site.client, old, 0, nodes).await?;

@@ -105,10 +105,13 @@ pub fn cap(lane: Lane, settings: &Settings, entry: &Entry, members: &[Member]) -
     }
 }
 
+fn is_down(node: &Node) -> bool {
+    !node.ready || node.ours.fields.is_on(Field::Cordon)
+}
+
 /// Down for a reason that is not ours.
 pub fn is_other_outage(member: &Member) -> bool {
-    let down = !member.node.ready || member.node.ours.fields.is_on(Field::Cordon);
-    down && !member.is_busy() && !member.gated && !member.node.skip && !member.signalled
+    is_down(member.node) && !member.is_busy() && !member.gated && !member.node.skip && !member.signalled
 }
 
 impl<'a> Queue<'a> {
@@ -224,8 +227,9 @@ impl<'a> Queue<'a> {
     /// Whether a node counts against `maxUnavailable`.
     fn counts(&self, member: &Member) -> bool {
         // One that has just been admitted may still hold its join slot, and is no outage for that.
-        let only_joining =
-            member.update().is_none() && member.slot.is_some_and(|slot| slot.lane == Lane::Join) && member.node.ready;
+        let only_joining = member.update().is_none()
+            && member.slot.is_some_and(|slot| slot.lane == Lane::Join)
+            && !is_down(member.node);
         let ours = member.is_busy() && !only_joining && (member.slot.is_some() || !member.signalled);
         !member.gated && !member.node.skip && (ours || (self.settings.count_other_outages && is_other_outage(member)))
     }

@@ -81,6 +81,11 @@ impl Leader<'_> {
                 }
                 memory.holder_read.insert(slot.id.uid.clone(), slot.id.version.clone());
             }
+            Step::ConfirmNode(node) => {
+                if apis.nodes.get(&node.name).await?.is_none_or(|fresh| fresh.id != node) {
+                    return Err(ApiError::outdated(&format!("stand in for the agent of {}", node.name)));
+                }
+            }
             Step::Excuse(slot, why) => {
                 world.slots.put(apis.slots.patch(&slot, SlotChange::Excuse(why).patch(now)).await?)
             }

@@ -158,6 +158,11 @@ impl ApiError {
         Self { action: action.to_owned(), cause: cause.to_owned(), code: None }
     }
 
+    /// As though the server had refused a precondition.
+    pub fn outdated(action: &str) -> Self {
+        Self { code: Some(409), ..Self::other(action, "the object has changed") }
+    }
+
     /// Whether the object changed or went away since we read it: not a fault,
     /// but a reason to read and decide again.
     pub fn is_outdated(&self) -> bool {

@@ -64,6 +64,8 @@ pub enum Step {
     Grant(Offer),
     /// Reads the holder's Node afresh, because two watches give no order between them.
     ReadHolder(Box<Slot>),
+    /// Fails unless the Node is still this version, for a write to another object that rests on it.
+    ConfirmNode(Id),
     Excuse(Id, Option<String>),
     Free {
         slot: Box<Slot>,
@@ -177,9 +179,7 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
     let orphans = world.slots.iter().filter(|slot| world.pools.get(&slot.pool_uid).is_none());
     chains.extend(orphans.map(|slot| (slot.id.uid.clone(), pass.holder(slot, None).step.into_iter().collect())));
     let targets = entries(&drafts);
-    chains.extend(
-        world.nodes.iter().filter_map(|node| Some((node.id.uid.clone(), vec![pass.stand_in(node, &targets)?]))),
-    );
+    chains.extend(world.nodes.iter().filter_map(|node| Some((node.id.uid.clone(), pass.stand_in(node, &targets)?))));
 
     let mut first = Vec::new();
     let copies: BTreeMap<_, _> =

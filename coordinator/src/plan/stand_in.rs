@@ -12,7 +12,7 @@ use bootc_shared::{
 use super::{Pass, Step, memory::Fact};
 
 impl<'a> Pass<'a> {
-    pub(super) fn stand_in(&mut self, node: &'a Node, targets: &Targets) -> Option<Step> {
+    pub(super) fn stand_in(&mut self, node: &'a Node, targets: &Targets) -> Option<Vec<Step>> {
         let untouched = node.ours.report == Report::default() && node.ours.record == Stored::Absent;
         if untouched || (node.ready && self.agents.contains(node.id.name.as_str())) {
             return None;
@@ -40,11 +40,11 @@ impl<'a> Pass<'a> {
         };
 
         let claim = node.claim.as_ref().and_then(|owner| self.world.claims.get(&owner.uid));
-        (ours != node.ours || claim.is_some_and(|claim| claim.release().is_some())).then(|| Step::StandIn {
-            node: Box::new(node.clone()),
-            ours: Box::new(ours),
-            why,
-        })
+        let changes = ours != node.ours || claim.is_some_and(|claim| claim.release().is_some());
+        // The claim goes first, and its version says nothing of whether the agent has come back.
+        let confirm = node.claim.as_ref().map(|_| Step::ConfirmNode(node.id.clone()));
+        let stand_in = || Step::StandIn { node: Box::new(node.clone()), ours: Box::new(ours), why };
+        changes.then(|| confirm.into_iter().chain([stand_in()]).collect())
     }
 
     /// Whether the node carries things of ours that no pool has a use for.

@@ -1,15 +1,13 @@
 use bootc_shared::{
     claim::{Claim, Expiry},
     slot::Outcome,
-    targets::Hold,
+    targets::{Hold, Retreat},
 };
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::rig::{Rig, image};
+use super::rig::{Change, Rig, digest, image, record};
 use crate::plan::Memory;
-
-type Change = fn(&mut Rig) -> &mut Rig;
 
 fn halted() -> Rig {
     let mut rig = Rig::new(4, json!({}));
@@ -19,7 +17,26 @@ fn halted() -> Rig {
 
 #[test]
 fn when_a_rollout_halts() {
-    let cases: [(usize, Change, _); 5] = [
+    let cases: [(usize, Change, _); _] = [
+        (2, |rig| rig.update("n1", Outcome::Failed).boot("n1", 'b').update("n2", Outcome::Updated), None),
+        (
+            2,
+            |rig| rig.node("n2", |node| node.skip = true).update("n1", Outcome::Failed),
+            Some("every node left has failed"),
+        ),
+        (
+            3,
+            |rig| rig.gate("n1").settle().accept("n1").reboot("n1").accept("n2").wait(1200),
+            Some("every slot is held by a failed node"),
+        ),
+        (
+            3,
+            |rig| {
+                let rig = rig.set_spec(json!({"rollout": {"maxUnavailable": 2}}));
+                rig.settle().accept("n1").reboot("n1").accept("n2").wait(1200)
+            },
+            None,
+        ),
         (3, |rig| rig.update("n1", Outcome::Failed), None),
         (3, |rig| rig.update("n1", Outcome::Failed).update("n2", Outcome::Failed), Some("it reached maxFailures (2)")),
         (3, |rig| rig.settle().accept("n1").reboot("n1").wait(1199), None),
@@ -90,5 +107,70 @@ fn whether_a_holder_that_vanishes_counts_against_the_image() {
         rig.world.claims.remove("n1");
         assert_eq!(rig.settle().status().failures.first().map(|failure| failure.reason.as_str()), reason);
         assert_eq!(rig.holders(), ["n2"]);
+    }
+}
+
+#[test]
+fn when_a_holder_has_been_rebooting_for_too_long() {
+    fn fence(rig: &mut Rig) -> &mut Rig {
+        rig.slot("n1", |slot| slot.fenced = true)
+    }
+    let expired = |rig: &mut Rig| {
+        rig.claim(
+            "n1",
+            Claim { deleted_at: Some(Timestamp::MAX), expiry: Expiry::At(Timestamp::MIN), ..Claim::default() },
+        );
+    };
+    let cases: [(&str, Change, _); _] = [
+        ("draining", |rig| rig, false),
+        ("fenced", fence, true),
+        ("without its Lease", |rig| rig.reboot("n1").delete_slot("n1"), true),
+        ("without its record", |rig| fence(rig).damage_record("n1"), true),
+        (
+            "finished, without its record",
+            |rig| fence(rig).damage_record("n1").slot("n1", |slot| slot.outcome = Some(Outcome::Updated)),
+            false,
+        ),
+        ("back at rest", |rig| fence(rig).node("n1", |node| record(node).update = None), false),
+    ];
+    for (case, story, failed) in cases {
+        let mut rig = Rig::new(3, json!({}));
+        assert_eq!(story(rig.settle().accept("n1")).wait(1200).status().failures.len(), usize::from(failed), "{case}");
+    }
+    let mut rig = Rig::new(3, json!({}));
+    expired(rig.settle().accept("n1").reboot("n1").delete_slot("n1"));
+    assert!(rig.wait(1200).status().failures.is_empty());
+}
+
+#[test]
+fn a_holder_that_finished_and_then_vanished_counts_by_its_outcome() {
+    for outcome in [Outcome::Updated, Outcome::Failed] {
+        let mut rig = Rig::new(3, json!({}));
+        rig.settle().accept("n1").reboot("n1").finish("n1", outcome).world.nodes.remove("n1");
+        assert_eq!(rig.settle().status().failures.len(), usize::from(outcome == Outcome::Failed));
+    }
+}
+
+#[test]
+fn a_rejection_lasts_as_long_as_its_annotation_and_a_halt_outlasts_its_cause() {
+    let mut rig = Rig::new(2, json!({}));
+    assert!(rig.pool(|pool| pool.rejected = Some(digest('b'))).settle().holders().is_empty());
+    assert_eq!(rig.pool(|pool| pool.rejected = None).settle().holders(), ["n1"]);
+    assert!(halted().set_spec(json!({"rollout": {"maxFailures": 9}})).settle().holders().is_empty());
+}
+
+#[test]
+fn how_the_way_back_stands() {
+    let cases: [(Change, _, _); _] = [
+        (|rig| rig, Retreat::Active, "Nodes return to"),
+        (|rig| rig.settle().stage("n1", 'a').update("n1", Outcome::Failed), Retreat::Halted, "has stopped too"),
+        (|rig| rig.pool(|pool| pool.settings = Err("image.ref: wrong".into())), Retreat::Paused, "image.ref"),
+    ];
+    for (change, retreat, words) in cases {
+        let mut rig = Rig::new(2, json!({"rollout": {"maxFailures": 1}}));
+        change(rig.update("n1", Outcome::Updated).pool(|pool| pool.rejected = Some(digest('b')))).settle();
+        assert_eq!(rig.entry().retreat, Some(retreat));
+        let message = &rig.condition("Degraded").message;
+        assert!(message.contains(words) && !message.contains("bootc.dev/retry"), "{message}");
     }
 }

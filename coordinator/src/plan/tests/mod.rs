@@ -6,4 +6,5 @@ mod policy;
 mod queue;
 mod rig;
 mod slots;
+mod status;
 mod targets;

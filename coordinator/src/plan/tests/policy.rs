@@ -5,14 +5,8 @@ use bootc_shared::{
 };
 use serde_json::{Value, json};
 
-use super::rig::{Rig, digest, id, image};
+use super::rig::{Change, Rig, digest, id, image};
 use crate::{plan::Memory, pool::Pool};
-
-type Change = fn(&mut Rig) -> &mut Rig;
-
-fn label<'a>(rig: &'a mut Rig, name: &str, key: &str, value: &str) -> &'a mut Rig {
-    rig.node(name, |node| node.labels = [(key, value)].into_iter().collect())
-}
 
 /// Another pool on the same tag, which selects no node.
 fn add_pool<'a>(rig: &'a mut Rig, name: &str, after: &[&str]) -> &'a mut Rig {
@@ -76,6 +70,10 @@ fn a_pool_waits_for_those_before_it() {
     let mut rig = Rig::new(1, json!({"rollout": {"after": ["first"]}}));
     assert_eq!((rig.settle().holders().len(), &*rig.condition("Degraded").reason), (0, "UnknownPool"));
     assert_eq!(add_pool(&mut rig, "first", &[]).update("n1", Outcome::Updated).condition("Ready").status, "True");
+
+    // An empty pool's canary never passes, and holds nobody up.
+    let mut wary = Rig::new(1, json!({"rollout": {"after": ["first"], "canary": {}}}));
+    assert_eq!(add_pool(&mut wary, "first", &[]).settle().holders(), ["n1"]);
 
     // The tag has moved, and the first pool has yet to see it.
     assert!(rig.point_tag_at('c').stage("n1", 'c').settle().holders().is_empty());
@@ -151,7 +149,7 @@ fn a_slot_settles_after_a_good_update() {
 fn one_domain_goes_at_a_time_and_is_finished_first() {
     let mut rig = Rig::new(5, json!({"rollout": {"maxUnavailable": 2, "topologyKey": "zone"}}));
     for (name, zone) in [("n1", "a"), ("n2", "b"), ("n3", "a"), ("n4", "b"), ("n5", "a")] {
-        label(&mut rig, name, "zone", zone);
+        rig.label(name, "zone", zone);
     }
     assert_eq!(rig.settle().holders(), ["n1", "n3"]);
     rig.accept("n1").accept("n3").finish("n1", Outcome::Updated).finish("n3", Outcome::Updated);
@@ -168,9 +166,7 @@ fn control_plane_nodes_go_alone_and_only_while_the_others_are_ready() {
     ];
     for (change, holders) in cases {
         let mut rig = Rig::new(3, json!({"rollout": {"maxUnavailable": 3}}));
-        ["n1", "n2"]
-            .into_iter()
-            .for_each(|name| _ = label(&mut rig, name, "node-role.kubernetes.io/control-plane", ""));
+        ["n1", "n2"].into_iter().for_each(|name| _ = rig.label(name, "node-role.kubernetes.io/control-plane", ""));
         assert_eq!(change(&mut rig).settle().holders(), holders);
     }
 }
@@ -242,4 +238,78 @@ fn a_node_cannot_name_another_repository_as_the_good_image() {
     let mut rig = Rig::new(1, json!({}));
     rig.node("n1", |node| node.ours.report.booted_image = Some(format!("evil.example/os@{}", digest('a'))));
     assert_eq!(rig.settle().status().last_good_image, None);
+}
+
+#[test]
+fn when_a_pool_needs_no_canary() {
+    fn all_run_it(rig: &mut Rig) -> &mut Rig {
+        rig.boot("n1", 'b').boot("n2", 'b')
+    }
+    let cases: [(&str, Change, _); _] = [
+        ("every node runs the target", all_run_it, true),
+        ("or is skipped", |rig| rig.boot("n1", 'b').node("n2", |node| node.skip = true), true),
+        ("it is the last good image", |rig| rig.settle().point_tag_at('a').boot("n1", 'c'), true),
+        ("not with a node left", |rig| rig.boot("n1", 'b').say("n2", Phase::Staging, Reason::Pulling), false),
+        ("nor in a pause", |rig| all_run_it(rig).pool(|pool| pool.paused = true), false),
+        (
+            "nor with all of them down",
+            |rig| all_run_it(rig).node("n1", |node| node.ready = false).node("n2", |node| node.ready = false),
+            false,
+        ),
+    ];
+    for (case, change, passed) in cases {
+        let mut rig = Rig::new(2, json!({"rollout": {"canary": {}}}));
+        assert_eq!(change(&mut rig).settle().status().canary.as_ref().unwrap().passed, passed, "{case}");
+    }
+}
+
+#[test]
+fn the_soak_begins_once_every_canary_is_back() {
+    let cases: [(Change, _); _] = [
+        (|rig| rig.update("n1", Outcome::Updated), false),
+        (|rig| rig.update("n1", Outcome::Updated).stage("n2", 'b').settle().accept("n2").boot("n2", 'b'), false),
+        (|rig| rig.update("n1", Outcome::Updated).stage("n2", 'b').update("n2", Outcome::Updated), true),
+        (|rig| rig.update("n1", Outcome::Updated).node("n2", |node| node.skip = true), true),
+    ];
+    for (index, (story, soaks)) in cases.into_iter().enumerate() {
+        let mut rig = Rig::new(2, json!({"rollout": {"canary": {"nodes": 2}}}));
+        story(rig.say("n2", Phase::Staging, Reason::Pulling)).settle();
+        assert_eq!(rig.status().canary.as_ref().unwrap().soaking_since.is_some(), soaks, "case {index}");
+    }
+}
+
+#[test]
+fn a_canary_keeps_its_place_without_its_lease_and_only_canaries_are_watched() {
+    let mut rig = Rig::new(3, json!({"rollout": {"maxUnavailable": 3, "canary": {}}}));
+    assert!(rig.settle().accept("n1").delete_slot("n1").settle().holders().is_empty());
+    assert!(rig.boot("n3", 'b').node("n3", |node| node.ready = false).settle().status().failures.is_empty());
+}
+
+#[test]
+fn an_alert_stops_neither_growth_on_a_proven_image_nor_another_pools_control_plane() {
+    let spec = json!({"health": {"prometheus": {"url": "http://p.example", "query": "ALERTS"}}});
+    for (proven, holders) in [('b', &["n2"][..]), ('a', &[])] {
+        let mut rig = Rig::new(2, spec.clone());
+        rig.boot("n1", proven).gate("n2").alert = Some("has results".into());
+        assert_eq!(rig.settle().holders(), holders);
+    }
+    let mut rig = Rig::new(2, spec);
+    for name in ["n1", "n2"] {
+        rig.label(name, "node-role.kubernetes.io/control-plane", "").alert = Some("has results".into());
+    }
+    assert_eq!(rig.settle().plan().views[0].control_planes_down, [""; 0]);
+}
+
+#[test]
+fn each_grant_has_a_query_of_its_own() {
+    let mut rig = Rig::new(
+        2,
+        json!({"health": {"prometheus": {"url": "http://p.example", "query": "ALERTS"}}, "rollout": {"maxUnavailable": 2}}),
+    );
+    rig.say("n2", Phase::Staging, Reason::Pulling);
+    while rig.holders().is_empty() {
+        assert!(rig.turn());
+    }
+    rig.now += jiff::SignedDuration::from_secs(1);
+    assert_eq!((rig.stage("n2", 'b').settle().holders().len(), rig.queries), (2, 2));
 }

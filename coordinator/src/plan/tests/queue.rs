@@ -1,15 +1,15 @@
 use bootc_shared::{
     claim::Claim,
     owned::Field,
+    record::Gate,
     report::{Phase, Reason},
     slot::Outcome,
 };
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::rig::{Rig, record};
-
-type Change = fn(&mut Rig) -> &mut Rig;
+use super::rig::{Change, Rig, record};
+use crate::plan::Step;
 
 /// Down, with nothing staged.
 fn down<'a>(rig: &'a mut Rig, name: &str) -> &'a mut Rig {
@@ -22,7 +22,31 @@ fn cordon<'a>(rig: &'a mut Rig, name: &str) -> &'a mut Rig {
 
 #[test]
 fn who_of_five_gets_the_two_slots() {
-    let cases: [(&str, Change, &[&str]); 15] = [
+    let cases: [(&str, Change, &[&str]); _] = [
+        (
+            "a cordoned node goes before the names",
+            |rig| cordon(rig, "n5").set_spec(json!({"rollout": {"countOtherOutages": false}})),
+            &["n5"],
+        ),
+        (
+            "a holder that has left the pool takes a place",
+            |rig| {
+                let rig = rig
+                    .say("n2", Phase::Staging, Reason::Pulling)
+                    .set_spec(json!({}))
+                    .settle()
+                    .accept("n1")
+                    .label("n1", "out", "");
+                let selector = json!({"matchExpressions": [{"key": "out", "operator": "DoesNotExist"}]});
+                down(rig, "n5").set_spec(json!({"nodeSelector": selector, "rollout": {"maxUnavailable": 2}}))
+            },
+            &["n1"],
+        ),
+        (
+            "one that has not takes only one",
+            |rig| down(rig, "n5").settle().accept("n1").set_spec(json!({"rollout": {"maxUnavailable": 3}})),
+            &["n1", "n2"],
+        ),
         ("by name", |rig| rig, &["n1", "n2"]),
         ("a deferred node blocks nobody", |rig| rig.say("n1", Phase::Staged, Reason::BlockingPod), &["n2", "n3"]),
         ("another image is staged", |rig| rig.stage("n2", 'c'), &["n1", "n3"]),
@@ -89,4 +113,41 @@ fn a_node_that_declined_waits_out_a_backoff() {
     let mut rig = Rig::new(1, json!({}));
     assert!(rig.settle().accept("n1").finish("n1", Outcome::Declined).wait(9).holders().is_empty());
     assert_eq!(rig.wait(1).holders(), ["n1"]);
+}
+
+#[test]
+fn a_node_that_is_admitted_with_a_cordon_counts_before_its_join_slot_is_freed() {
+    let admitted = |cordoned| {
+        let mut rig = Rig::new(2, json!({}));
+        rig.gate("n1").say("n2", Phase::Staging, Reason::Pulling).settle().accept("n1").reboot("n1");
+        rig.finish("n1", Outcome::Updated).slot("n1", |slot| slot.outcome = None).node("n1", |node| {
+            record(node).gate = Some(Gate::Admitted { registered: false });
+            node.ours.fields.set(Field::Cordon, cordoned);
+        });
+        rig.stage("n2", 'b').settle().slot_of("n2").is_some()
+    };
+    assert!(admitted(None) && !admitted(Some("true".into())));
+}
+
+#[test]
+fn only_nodes_in_service_tell_which_domain_is_under_way() {
+    let cases: [(Change, &[&str]); _] = [
+        (|rig| rig.boot("n3", 'b'), &["n2"]),
+        (|rig| rig.boot("n3", 'b').gate("n3"), &["n1"]),
+        (|rig| down(rig, "n3"), &["n1"]),
+    ];
+    for (change, holders) in cases {
+        let mut rig = Rig::new(3, json!({"rollout": {"maxUnavailable": 2, "topologyKey": "zone"}}));
+        change(rig.label("n1", "zone", "a").label("n2", "zone", "b").label("n3", "zone", "b"));
+        assert_eq!(rig.settle().holders(), holders);
+    }
+}
+
+#[test]
+fn nothing_is_decided_while_a_slot_may_exist_unseen() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.settle().world.slots_in_doubt = true;
+    let plan = rig.plan();
+    assert!(matches!(plan.first[..], [Step::ListSlots]) && plan.chains.is_empty());
+    assert_eq!(plan.memory.targets, rig.memory.targets);
 }

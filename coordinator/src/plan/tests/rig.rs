@@ -13,7 +13,7 @@ use bootc_shared::{
     record::{BootIdentity, Ending, Failure, Gate, Record, Retry, Stage, Update},
     report::{Phase, Reason},
     slot::{Outcome, Slot},
-    stored::Stored,
+    stored::{Stored, Unreadable},
     targets::{Entry, TargetsConfigMap},
     time::after,
 };
@@ -24,12 +24,15 @@ use serde_json::{Value, json};
 use crate::{
     flags::{Flags, Timers},
     lookups::Lookup,
-    plan::{Memory, Step, plan},
+    plan::{Memory, Plan, Step, plan},
     pool::Pool,
     prometheus::Health,
     registry::Resolved,
     world::{AgentPod, World},
 };
+
+/// One row of a table.
+pub type Change = fn(&mut Rig) -> &mut Rig;
 
 pub fn digest(name: char) -> Digest {
     format!("sha256:{}", name.to_string().repeat(64)).parse().unwrap()
@@ -133,6 +136,35 @@ impl Rig {
         slot.id.version.push('0');
         self.world.slots.put(slot);
         self
+    }
+
+    pub fn label(&mut self, name: &str, key: &str, value: &str) -> &mut Self {
+        self.node(name, |node| node.labels = [(key, value)].into_iter().collect())
+    }
+
+    pub fn boot(&mut self, name: &str, booted: char) -> &mut Self {
+        self.node(name, |node| node.ours.report.booted_image = Some(image(booted).to_string()))
+    }
+
+    pub fn damage_record(&mut self, name: &str) -> &mut Self {
+        self.node(name, |node| {
+            node.ours.record = Stored::Unreadable(Unreadable::Damaged(String::new()));
+            node.ours.report.pool = Some("workers".into());
+        })
+    }
+
+    pub fn delete_slot(&mut self, node: &str) -> &mut Self {
+        self.world.slots.remove(&self.slot_of(node).unwrap().id.uid);
+        self
+    }
+
+    pub fn stop_agent(&mut self, name: &str) -> &mut Self {
+        self.world.agents.remove(name);
+        self
+    }
+
+    pub fn plan(&self) -> Plan {
+        plan(&self.world, &self.memory, &self.timers, self.now)
     }
 
     pub fn slot_of(&self, node: &str) -> Option<Slot> {
@@ -253,7 +285,7 @@ impl Rig {
 
     pub fn turn(&mut self) -> bool {
         self.world.forget_departed();
-        let plan = plan(&self.world, &self.memory, &self.timers, self.now);
+        let plan = self.plan();
         self.memory = plan.memory;
         let mut busy = !plan.first.is_empty() || !plan.asks.is_empty();
         for (pool, query) in plan.asks {
@@ -290,6 +322,7 @@ impl Rig {
                 self.world.slots.put(slot);
             }
             Step::ReadHolder(slot) => _ = self.memory.holder_read.insert(slot.id.uid, slot.id.version),
+            Step::ConfirmNode(_) => {}
             Step::Excuse(id, why) => {
                 let node = self.world.slots.get(&id.uid).unwrap().node.clone();
                 self.slot(&node, |slot| slot.excused = why);

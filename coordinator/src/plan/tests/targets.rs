@@ -1,14 +1,13 @@
 use bootc_shared::{
+    image::Platform,
     slot::Outcome,
     stored::{Stored, Unreadable},
     targets::{Hold, TargetsConfigMap},
 };
 use serde_json::json;
 
-use super::rig::{Rig, digest, id, image};
-use crate::{lookups::Lookup, plan::plan, pool::Pool};
-
-type Change = fn(&mut Rig) -> &mut Rig;
+use super::rig::{Change, Rig, digest, id, image};
+use crate::{lookups::Lookup, pool::Pool, registry::Resolved};
 
 fn fail_lookup(rig: &mut Rig) -> &mut Rig {
     rig.world.lookups.insert("workers".into(), Lookup { error: Some("502".into()), ..Lookup::default() });
@@ -67,7 +66,7 @@ fn damaged_targets_are_rewritten_and_newer_ones_stop_everything() {
     let mut rig = Rig::new(1, json!({}));
     let unreadable = |problem| TargetsConfigMap { id: id("targets"), targets: Stored::Unreadable(problem) };
     rig.world.targets.put(unreadable(Unreadable::Newer(2)));
-    assert!(!rig.turn() && plan(&rig.world, &rig.memory, &rig.timers, rig.now).blocked.is_some());
+    assert!(!rig.turn() && rig.plan().blocked.is_some());
     rig.world.targets.put(unreadable(Unreadable::Damaged(String::new())));
     assert_eq!(rig.settle().entry().target, Some(image('b').into()));
 }
@@ -117,4 +116,60 @@ fn an_inferred_good_image_covers_each_architecture() {
     let platforms: Vec<_> =
         good.platforms.iter().map(|platform| (platform.architecture.as_str(), platform.digest.clone())).collect();
     assert_eq!((&good.image, platforms), (&image('a'), vec![("amd64", digest('a')), ("arm64", digest('c'))]));
+}
+
+#[test]
+fn nothing_is_granted_and_no_hold_is_lifted_until_an_edit_is_understood() {
+    let edits: [Change; _] = [
+        |rig| {
+            rig.world.lookups.clear();
+            rig.set_spec(json!({"image": {"ref": "r.example/os:other"}}))
+        },
+        |rig| rig.set_spec(json!({"pullSecretRef": {"name": "unread", "namespace": "ns"}})),
+    ];
+    for (edit, paused) in edits.into_iter().flat_map(|edit| [(edit, false), (edit, true)]) {
+        let mut rig = Rig::new(2, json!({"rollout": {"paused": paused, "maxUnavailable": 0}}));
+        assert!(edit(rig.settle()).settle().holders().is_empty());
+        assert_eq!(rig.entry().hold, paused.then_some(Hold::Paused));
+    }
+}
+
+#[test]
+fn the_target_names_every_digest_that_counts_as_it() {
+    let mut rig = Rig::new(0, json!({"image": {"ref": image('b').to_string(), "alsoAccept": [digest('c')]}}));
+    let platforms = vec![Platform { digest: digest('d'), architecture: "arm64".into() }];
+    rig.world.lookups.get_mut("workers").unwrap().resolved = Some(Resolved { digest: digest('b'), platforms });
+    let target = rig.settle().entry().target.as_ref().unwrap();
+    assert_eq!(['a', 'b', 'c', 'd'].map(|name| target.includes(&digest(name))), [false, true, true, true]);
+}
+
+#[test]
+fn a_large_pool_can_be_edited_up_to_the_limit() {
+    let spec = |values| json!({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "NotIn", "values": vec!["v".repeat(60); values]}]}});
+    let mut rig = Rig::new(0, spec(3000));
+    assert_eq!(rig.settle().set_spec(spec(3001)).settle().condition("Degraded").reason, "Healthy");
+    assert!(rig.set_spec(spec(6000)).settle().condition("Degraded").message.contains("more than 300 KiB"));
+}
+
+#[test]
+fn which_nodes_vouch_for_an_image() {
+    let cases: [(&str, Change, _); _] = [
+        ("one that runs it", |rig| rig.boot("n1", 'b'), 'b'),
+        ("not while it is down", |rig| rig.boot("n1", 'b').node("n1", |node| node.ready = false), 'a'),
+        ("nor while it is being verified", |rig| rig.settle().accept("n1").boot("n1", 'b'), 'a'),
+        (
+            "all of them, past a hold",
+            |rig| {
+                let rig = rig.set_spec(json!({"rollout": {"approval": "Manual"}}));
+                rig.boot("n1", 'b').boot("n2", 'b').node("n3", |node| node.skip = true)
+            },
+            'b',
+        ),
+        ("most of those on other images", |rig| rig.boot("n2", 'c').boot("n3", 'c'), 'c'),
+        ("if they are admitted", |rig| rig.boot("n2", 'c').boot("n3", 'c').gate("n2").gate("n3"), 'a'),
+    ];
+    for (case, change, good) in cases {
+        let mut rig = Rig::new(3, json!({}));
+        assert_eq!(change(&mut rig).settle().status().last_good_image, Some(image(good).to_string()), "{case}");
+    }
 }

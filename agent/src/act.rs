@@ -10,6 +10,7 @@ use bootc_shared::{
     report::Reason,
 };
 use futures::StreamExt;
+use jiff::Timestamp;
 use kube::{
     Api,
     api::{DeleteParams, EvictParams, Preconditions},
@@ -30,7 +31,7 @@ impl<M: Machine> Agent<M> {
         match action {
             Action::Host(action) => self.act_on_host(action).await,
             Action::Slot(slot, change) => {
-                let written = self.cluster.slots.patch(&slot.id, change.patch(self.now())).await?;
+                let written = self.cluster.slots.patch(&slot.id, change.patch(Timestamp::now())).await?;
                 if let Some(slot) = seen.slots.iter_mut().find(|slot| slot.id.uid == written.id.uid) {
                     *slot = written;
                 }
@@ -56,7 +57,7 @@ impl<M: Machine> Agent<M> {
         };
         let outcome = outcome.map_err(|error| format!("{error:#}")).inspect_err(|error| warn!("{error}"));
         let worked = outcome.is_ok();
-        self.memory.note_host_action(&action, outcome, &self.timers, self.now());
+        self.memory.note_host_action(&action, outcome, &self.timers, Timestamp::now());
         self.last_host_action = worked.then_some(action);
     }
 
@@ -89,6 +90,6 @@ impl<M: Machine> Agent<M> {
                 }
             }
         }
-        self.memory.note_evictions(node, evicted, refusals, self.now());
+        self.memory.note_evictions(node, evicted, refusals, Timestamp::now());
     }
 }

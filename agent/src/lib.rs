@@ -28,6 +28,7 @@ pub mod internal {
     pub use crate::{
         decide::{Action, Memory, Plan, Snapshot, decide, units_to_check},
         flags::{Flags, Timers},
+        freshness::{Freshness, needed, needs_pods},
         host::{
             Arming, AuthFiles, AuthText, Deployment, Facts, HostAction, HostView, Machine, Progress, Staging, Status,
             System, Unit, Watchdog,

@@ -29,6 +29,8 @@ const GLANCE: Duration = Duration::from_secs(2);
 const RECENT: Duration = Duration::from_secs(2);
 /// The first read runs beside the first look, and is still fresh if that ends no later than this after it.
 const AS_ONE: Duration = Duration::from_millis(50);
+/// A slewed clock drifts by far less than this between two looks.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
 
 pub struct Agent<M> {
     pub cluster: Cluster,
@@ -38,8 +40,8 @@ pub struct Agent<M> {
     pub last_host_action: Option<HostAction>,
     readiness: Readiness,
     poll_interval: Duration,
-    /// When we first saw the update in progress, by the wall clock and by the steady one.
-    updating_since: Option<(Timestamp, Instant)>,
+    /// The last time that we looked at the wall clock, by it and by the steady one.
+    clocks: (Timestamp, Instant),
 }
 
 /// A view of the host, and what tells when it is out of date.
@@ -68,7 +70,7 @@ pub async fn run(flags: &Flags, client: Client, host: impl Machine, readiness: R
         last_host_action: None,
         readiness,
         poll_interval: flags.bootc_poll_interval,
-        updating_since: None,
+        clocks: (Timestamp::now(), Instant::now()),
     };
     let (mut sighting, mut reading) = agent.first_impressions().await;
     let (mut backoff, mut lost_last_race) = (Backoff::default(), false);
@@ -183,14 +185,20 @@ impl<M: Machine> Agent<M> {
 
     fn plan(&mut self, seen: &Snapshot) -> Plan {
         self.memory.chance = rand::random();
-        self.updating_since =
-            seen.node.update().map(|_| self.updating_since.unwrap_or((Timestamp::now(), Instant::now())));
-        decide(seen, &self.memory, &self.timers, self.now())
+        self.notice_clock_step();
+        decide(seen, &self.memory, &self.timers, self.clocks.0)
     }
 
-    /// Windows need the true time. During an update, setting the clock must neither fire a timeout nor put one off.
-    pub fn now(&self) -> Timestamp {
-        self.updating_since.map_or_else(Timestamp::now, |(wall, steady)| after(wall, steady.elapsed()))
+    /// Whether the wall clock has been set since we last looked.
+    fn notice_clock_step(&mut self) -> bool {
+        let (wall, steady) = std::mem::replace(&mut self.clocks, (Timestamp::now(), Instant::now()));
+        let drift = self.clocks.0.duration_since(after(wall, self.clocks.1 - steady));
+        let stepped = drift.unsigned_abs() > CLOCK_STEP;
+        if stepped {
+            tracing::warn!("the clock was set by {drift:#}; an update's waits start again");
+            self.memory.note_clock_step(self.clocks.0);
+        }
+        stepped
     }
 
     /// Waits for a change in the cluster or on the host, or for `wake`.
@@ -200,10 +208,10 @@ impl<M: Machine> Agent<M> {
         let mut read_at =
             matches!(seen.ownership, Ownership::Unknown(_)).then(|| Instant::now() + daemon::jitter(REREAD));
         loop {
-            let until_wake = wake.map_or(GLANCE, |wake| between(self.now(), wake));
+            let until_wake = wake.map_or(GLANCE, |wake| between(Timestamp::now(), wake));
             let until_wake =
                 read_at.map_or(until_wake, |at| at.saturating_duration_since(Instant::now()).min(until_wake));
-            if until_wake.is_zero() {
+            if self.notice_clock_step() || until_wake.is_zero() {
                 return;
             }
             let stirred = tokio::select! {

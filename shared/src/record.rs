@@ -81,14 +81,16 @@ pub struct Update {
 }
 
 impl Update {
-    /// A time in the future means that the clock was set back. Its wait starts again, and does not grow by the step.
-    pub fn not_after(&mut self, now: Timestamp) {
+    /// Starts again each wait that was timed by another clock: one from before the clock was set, or from the future.
+    pub fn restart_waits(&mut self, clock_set_at: Option<Timestamp>, now: Timestamp) {
         let stage = match &mut self.stage {
             Stage::Committed { at, .. } | Stage::RollingBack { at, .. } | Stage::Broken { since: at, .. } => Some(at),
             Stage::Protecting | Stage::Draining | Stage::Restoring { .. } => None,
         };
         for time in [Some(&mut self.started), self.cordoned.as_mut(), stage].into_iter().flatten() {
-            *time = now.min(*time);
+            if *time > now || clock_set_at.is_some_and(|set| *time < set && set <= now) {
+                *time = now;
+            }
         }
     }
 }

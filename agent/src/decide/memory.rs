@@ -25,6 +25,8 @@ pub struct Memory {
     pub unlocked: bool,
     pub reboot_asked_at: Option<Timestamp>,
     pub finalize_log: Option<String>,
+    /// When the wall clock was last set, by its new time.
+    pub clock_set_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -71,6 +73,15 @@ impl Memory {
     pub fn note_evictions(&mut self, node: &Node, evicted: u32, refusals: BTreeMap<String, Cause>, now: Timestamp) {
         let total = node.update().map_or(0, |update| update.evicted).saturating_add(evicted);
         self.evictions = Evictions { total, refusals, tried_at: Some(now) };
+    }
+
+    /// Nothing that was timed by the old clock may fire a timeout, or put one off.
+    pub fn note_clock_step(&mut self, now: Timestamp) {
+        let setback = self.setback.as_mut().map(|setback| &mut setback.until);
+        for time in [setback, self.evictions.tried_at.as_mut(), self.reboot_asked_at.as_mut()].into_iter().flatten() {
+            *time = now;
+        }
+        self.clock_set_at = Some(now);
     }
 
     /// Between a half and one and a half of `wait`.

@@ -106,6 +106,7 @@ pub fn decide(seen: &Snapshot, memory: &Memory, timers: &Timers, now: Timestamp)
         pass.continue_update();
         if pass.record.update.is_none() {
             pass.rest();
+            pass.keep_locked();
         }
     }
     pass.into_plan()

@@ -24,6 +24,13 @@ impl<'a> Pass<'a> {
         self.staged().filter(|staged| staged.is(&ours.image))
     }
 
+    /// Whatever else a node at rest waits for, a stray reboot must not apply our image.
+    pub(super) fn keep_locked(&mut self) {
+        if self.our_staged().is_some_and(lacks_lock) {
+            self.act_on_host(HostAction::Lock);
+        }
+    }
+
     /// Keeps the pool's credentials on the host, or takes ours off it. The error says why a pull must wait.
     pub(super) fn tend_credentials(&mut self, pool: Option<&Entry>) -> Result<(), Cause> {
         let host = &self.seen.host;
@@ -127,10 +134,10 @@ impl<'a> Pass<'a> {
                 self.act_on_host(HostAction::Discard(ours.image.clone()));
             }
             (Progress::Staged, Unit::Absent, Some(staged)) => {
-                if staged.locked != Some(false) || staged.composefs {
+                if !lacks_lock(staged) {
                     return Ok(());
                 }
-                self.act_on_host(HostAction::Lock);
+                self.keep_locked();
             }
             // A second switch to what is staged would report success and repair nothing.
             (Progress::Pulling | Progress::Failed { .. }, Unit::Absent, Some(_)) => {
@@ -246,6 +253,10 @@ impl<'a> Pass<'a> {
     fn remember(&mut self, ours: &Staging, progress: Progress) {
         self.act_on_host(HostAction::Remember(Some(Staging { progress, ..ours.clone() })));
     }
+}
+
+fn lacks_lock(staged: &Deployment) -> bool {
+    staged.locked == Some(false) && !staged.composefs
 }
 
 fn missing_platform(image: &impl std::fmt::Display, architecture: &str) -> Cause {

@@ -45,7 +45,7 @@ impl<'a> Pass<'a> {
     pub(super) fn continue_update(&mut self) {
         let Some(mut update) = self.record.update.clone() else { return };
         update.evicted = update.evicted.max(self.memory.evictions.total);
-        update.not_after(self.clock.now);
+        update.restart_waits(self.memory.clock_set_at, self.clock.now);
         for other in self.open_slots().into_iter().filter(|slot| slot.id.uid != update.slot_uid) {
             self.act_on_slot(other, SlotChange::Finish(Outcome::Declined));
         }
@@ -94,7 +94,8 @@ impl<'a> Pass<'a> {
             return self.wait_in_drain(update, waiting);
         }
         let (Some(slot), Some(facts)) = (self.slot_of(update), self.facts()) else { return };
-        if !self.protection_has_settled(update) {
+        // A shutdown that is under way would not apply the image, which would then be blamed.
+        if facts.system.stopping || !self.protection_has_settled(update) {
             self.say(Phase::Draining, protecting());
         } else if !slot.fenced {
             self.act_on_slot(slot, SlotChange::Fence);

@@ -1,16 +1,21 @@
 use bootc_shared::{
+    api::ApiError,
+    claim::Ownership,
     owned::Field,
+    record::Gate,
     report::{Phase, Reason},
     stored::Stored,
     targets::{Hold, Targets},
 };
 
-use super::rig::{Rig, image};
-
-type Change = fn(&mut Rig);
+use super::rig::{Change, Rig, image};
 
 fn current(rig: &mut Rig) {
     rig.pool().target = Some(image('a').into());
+}
+
+fn unknown() -> Ownership {
+    Ownership::Unknown(ApiError::other("read the claim", "forbidden"))
 }
 
 fn is_tainted(rig: &mut Rig) -> bool {
@@ -85,5 +90,56 @@ fn the_timeout_holds_or_admits() {
         (policy.join_timeout_seconds, policy.admit_on_timeout) = (Some(60), admit);
         assert!(is_tainted(rig.settle().wait(59)));
         assert_eq!((is_tainted(rig.wait(1)), rig.says()), (!admit, (Phase::Staging, says)));
+    }
+}
+
+#[test]
+fn what_is_recorded_of_the_gate() {
+    let admitted = |registered| Some(Gate::Admitted { registered });
+    let cases: [(_, Change, _); _] = [
+        (admitted(false), |_| {}, admitted(true)),
+        (admitted(false), |rig| rig.claim().registered = false, admitted(false)),
+        (admitted(true), |rig| (rig.claim().starts_gated, rig.seen.node.ours.tainted) = (true, true), admitted(true)),
+        (None, |rig| rig.claim().registered = false, None),
+        (None, |rig| (rig.seen.ownership, rig.seen.node.ours.tainted) = (unknown(), true), None),
+    ];
+    for (index, (before, change, after)) in cases.into_iter().enumerate() {
+        let mut rig = Rig::new().with_claim();
+        rig.memory.gate = before.map(|gate| (rig.seen.node.id.uid.clone(), gate));
+        change(&mut rig);
+        assert_eq!(rig.settle().record().gate, after, "case {index}");
+    }
+}
+
+#[test]
+fn a_node_that_may_yet_prove_gated_aims_at_the_good_image() {
+    let cases: [(Change, _); _] = [
+        (|rig| rig.seen.ownership = unknown(), 'b'),
+        (|rig| (rig.seen.ownership, rig.seen.node.ours.tainted) = (unknown(), true), 'c'),
+        (|rig| (rig.taint("karpenter.sh/unregistered"), rig.claim().registered = false).0, 'c'),
+        (|rig| (rig.claim().starts_gated, rig.claim().registered) = (true, false), 'c'),
+    ];
+    for (change, goal) in cases {
+        let mut rig = Rig::new().with_claim();
+        (rig.pool().hold, rig.pool().last_good) = (Some(Hold::Paused), Some(image('c').into()));
+        change(&mut rig);
+        assert_eq!(rig.settle().seen.node.ours.report.desired_image, Some(image(goal).to_string()));
+    }
+}
+
+#[test]
+fn what_a_node_says_while_it_stays_gated() {
+    let cases: [(Change, _); _] = [
+        (|rig| rig.seen.node.ready = false, Reason::WaitingForReady),
+        (|rig| rig.pool().hold = Some(Hold::Halted), Reason::RolloutHalted),
+        (|rig| rig.pool().target = None, Reason::NoTarget),
+        (|rig| rig.seen.targets = Stored::Present(Targets::default()), Reason::NoPool),
+    ];
+    for (change, reason) in cases {
+        let mut rig = Rig::new();
+        rig.seen.node.ours.tainted = true;
+        current(&mut rig);
+        change(&mut rig);
+        assert_eq!(rig.settle().says().1, reason);
     }
 }

@@ -1,9 +1,12 @@
 //! The node's rules, run against a world in memory.
 
+mod failures;
 mod freshness;
 mod gate;
 mod invariants;
 mod policy;
+mod reports;
 mod rig;
+mod slots;
 mod staging;
 mod update;

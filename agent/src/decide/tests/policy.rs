@@ -4,50 +4,34 @@ use bootc_shared::{
     image::Platform,
     labels::Selector,
     owned::Field,
-    pool::{DrainMode, OnDrainTimeout, WantedCondition, WindowSpec},
+    pool::{DrainMode, OnDrainTimeout, WantedCondition},
     report::{Phase, Reason},
     slot::Outcome,
     targets::{Hold, Retreat},
 };
 
-use super::rig::{Rig, deployment, digest, image};
+use super::rig::{Change, Rig, deployment, digest, image};
 use crate::{
-    decide::{Action, Memory},
+    decide::{Action, Memory, units_to_check},
     host::{Arming, HostAction},
 };
-
-type Change = fn(&mut Rig);
 
 fn budget(rig: &mut Rig, allows_now: bool, needs_survivor: bool) {
     let (namespace, selector) = ("default".into(), Some(Selector::default()));
     rig.seen.budgets.push(Budget { id: Id::default(), namespace, selector, allows_now, needs_survivor });
 }
 
-fn window(rig: &mut Rig, start: &str, end: &str) {
-    let spec = WindowSpec { start: start.into(), end: end.into(), ..WindowSpec::default() };
-    rig.pool().policy.windows = vec![(&spec).try_into().unwrap()];
-}
-
 fn answer(rig: &mut Rig, hook: &str, name: char) {
     rig.seen.node.hooks = [(hook, digest(name).to_string())].into_iter().collect();
-}
-
-/// On the new image and Ready, with a unit that never becomes active.
-fn ailing() -> Rig {
-    let mut rig = Rig::new().with_claim();
-    let policy = &mut rig.pool().policy;
-    (policy.units, policy.roll_back_node, policy.watchdog) = (vec!["gpu.service".into()], true, true);
-    let mut rig = rig.rebooting();
-    assert_eq!(rig.reboot(false).post_ready().settle().says(), (Phase::Verifying, Reason::WaitingForHealth));
-    rig
 }
 
 #[test]
 fn what_a_policy_makes_a_staged_node_wait_for() {
     use Reason::*;
-    let cases: [(Change, _); 9] = [
-        (|rig| window(rig, "1:00", "2:00"), OutsideWindow),
-        (|rig| (window(rig, "1:00", "2:00"), rig.pool().expedited = Some(digest('b'))).0, WaitingForSlot),
+    let cases: [(Change, _); _] = [
+        (|rig| (budget(rig, true, true), rig.pool().alone = true, rig.pod().stays = true).0, WaitingForSlot),
+        (|rig| rig.window("1:00", "2:00"), OutsideWindow),
+        (|rig| (rig.window("1:00", "2:00"), rig.pool().expedited = Some(digest('b'))).0, WaitingForSlot),
         (|rig| rig.pool().hold = Some(Hold::Unapproved), WaitingForApproval),
         (|rig| rig.pool().hold = Some(Hold::Canary), WaitingForSlot),
         (|rig| budget(rig, false, true), WaitingForSlot),
@@ -71,7 +55,7 @@ fn what_a_policy_makes_a_staged_node_wait_for() {
 fn a_window_that_shuts_stops_a_drain_from_starting_but_not_from_ending() {
     for (hooked, reboots) in [(true, 0), (false, 1)] {
         let mut rig = Rig::new();
-        window(&mut rig, "0:00", "0:01");
+        rig.window("0:00", "0:01");
         rig.pool().policy.before_drain.extend(hooked.then(|| "storage".into()));
         rig.evictions_refused = true;
         rig.settle().grant().settle().wait(60).evictions_refused = false;
@@ -144,7 +128,7 @@ fn an_image_staged_without_the_signature_check_is_staged_again() {
 
 #[test]
 fn a_node_that_fails_verification_goes_back_once_however_often_its_agent_dies() {
-    let mut rig = ailing();
+    let mut rig = Rig::ailing();
     assert_eq!(rig.wait(1200).says(), (Phase::Rebooting, Reason::RollingBack));
     assert!(!rig.seen.host.watchdog.present);
     rig.memory = Memory::default();
@@ -156,17 +140,14 @@ fn a_node_that_fails_verification_goes_back_once_however_often_its_agent_dies() 
 
 #[test]
 fn a_rollback_that_cannot_work_or_did_not_is_not_tried_again() {
-    let mut rig = ailing();
+    let mut rig = Rig::ailing();
     rig.facts().status.rollback = Some(deployment(&image('c'), false));
     assert_eq!(rig.wait(1200).says().0, Phase::Failed);
 
-    let mut rig = ailing();
+    let mut rig = Rig::ailing();
     rig.wait(1200).facts().status.rollback_queued = false;
     assert_eq!(rig.reboot(false).post_ready().wait(100_000).says().0, Phase::Failed);
-    assert_eq!(
-        rig.actions.iter().filter(|action| matches!(action, Action::Host(HostAction::RollBack { .. }))).count(),
-        1
-    );
+    assert_eq!(rig.ran(|action| matches!(action, HostAction::RollBack { .. })), 1);
 }
 
 #[test]
@@ -192,18 +173,17 @@ fn the_watchdog_is_armed_before_the_cordon_and_removed_before_the_uncordon() {
 
 #[test]
 fn a_canary_reports_its_health_through_the_soak() {
-    let mut rig = ailing();
-    (rig.pool().hold, rig.seen.active_units) = (Some(Hold::Canary), vec!["gpu.service".into()]);
+    let mut rig = Rig::ailing();
+    (rig.pool().hold, rig.active_units) = (Some(Hold::Canary), vec!["gpu.service".into()]);
     assert_eq!(rig.settle().says(), (Phase::UpToDate, Reason::RunsTarget));
-    rig.seen.active_units.clear();
+    rig.active_units.clear();
     assert_eq!(rig.settle().says(), (Phase::UpToDate, Reason::HealthCheckFailed));
 }
 
 #[test]
 fn the_way_back_stages_the_manifest_that_is_still_on_disk() {
     let mut rig = Rig::new().rebooting();
-    let pool = rig.reboot(false).post_ready().settle().pool();
-    (pool.hold, pool.retreat, pool.last_good) = (Some(Hold::Halted), Some(Retreat::Active), Some(image('d').into()));
+    let pool = rig.reboot(false).post_ready().settle().retreat_to('d').pool();
     pool.last_good.as_mut().unwrap().platforms.push(Platform { digest: digest('a'), architecture: "amd64".into() });
     assert_eq!(rig.settle().facts().status.staged, Some(deployment(&image('a'), true)));
     assert_eq!(
@@ -214,8 +194,8 @@ fn the_way_back_stages_the_manifest_that_is_still_on_disk() {
 
 #[test]
 fn a_watchdog_that_fires_as_the_node_is_verified_is_followed_not_ignored() {
-    let mut rig = ailing();
-    (rig.seen.active_units, rig.facts().status.rollback_queued) = (vec!["gpu.service".into()], true);
+    let mut rig = Rig::ailing();
+    (rig.active_units, rig.facts().status.rollback_queued) = (vec!["gpu.service".into()], true);
     assert_eq!(rig.settle().says(), (Phase::Rebooting, Reason::RollingBack));
     assert!(rig.is_on(Field::Cordon));
     assert_eq!(rig.reboot(false).post_ready().settle().outcome(), Some(Outcome::Failed));
@@ -224,13 +204,12 @@ fn a_watchdog_that_fires_as_the_node_is_verified_is_followed_not_ignored() {
 #[test]
 fn a_broken_node_takes_a_fix_only_in_a_window_and_queues_for_it_if_it_was_released() {
     let broken = || {
-        let mut rig = ailing();
-        rig.facts().status.rollback = None;
-        rig.wait(1200).pool().target = Some(image('c').into());
+        let mut rig = Rig::broken();
+        rig.pool().target = Some(image('c').into());
         rig
     };
     let mut rig = broken();
-    window(&mut rig, "5:00", "6:00");
+    rig.window("5:00", "6:00");
     assert!(rig.settle().says().0 == Phase::Failed && rig.is_on(Field::Cordon));
     let mut rig = broken();
     rig.seen.slots.clear();
@@ -239,10 +218,73 @@ fn a_broken_node_takes_a_fix_only_in_a_window_and_queues_for_it_if_it_was_releas
 
 #[test]
 fn a_node_is_never_rolled_back_onto_the_image_that_its_pool_is_leaving() {
-    let mut rig = ailing();
+    let mut rig = Rig::ailing();
     let pool = rig.pool();
     (pool.last_good, pool.hold, pool.retreat) =
         (pool.target.replace(image('a').into()), Some(Hold::Halted), Some(Retreat::Active));
     assert_eq!(rig.wait(1200).says(), (Phase::Failed, Reason::VerificationTimedOut));
     assert_eq!(rig.reboots_asked(), 1);
+}
+
+#[test]
+fn a_broken_node_pulls_its_fix_without_waiting_for_the_spread() {
+    let mut rig = Rig::broken();
+    (rig.pool().target, rig.pool().policy.staging_spread_seconds) = (Some(image('c').into()), 1_000_000);
+    assert_eq!(rig.settle().record().update.as_ref().unwrap().image, image('c'));
+}
+
+#[test]
+fn force_gives_pods_one_chance_to_leave_however_late_it_is() {
+    let mut rig = Rig::new();
+    let policy = &mut rig.pool().policy;
+    (policy.on_drain_timeout, policy.load_balancer_delay_seconds) = (OnDrainTimeout::Force, 30);
+    assert_eq!(rig.settle().grant().settle().wait(1800).reboots_asked(), 1);
+    assert!(rig.seen.pods.as_ref().unwrap().is_empty() && !rig.record().update.as_ref().unwrap().forced);
+}
+
+#[test]
+fn units_are_read_and_polled_only_while_they_matter() {
+    let checks = |rig: &mut Rig| {
+        rig.pool().policy.units = vec!["gpu.service".into()];
+        let polls = rig.settle().plan().wake == Some(rig.now + std::time::Duration::from_secs(2));
+        assert_eq!(units_to_check(&rig.seen).len(), usize::from(polls));
+        polls
+    };
+    let mut rig = Rig::ailing();
+    assert!(checks(&mut rig));
+    rig.active_units = vec!["gpu.service".into()];
+    assert!(!checks(&mut rig) && rig.says() == (Phase::UpToDate, Reason::RunsTarget));
+    rig.pool().hold = Some(Hold::Canary);
+    assert!(checks(&mut rig));
+
+    let mut rig = Rig::new();
+    rig.pool().hold = Some(Hold::Canary);
+    assert!(!checks(&mut rig) && !checks(&mut rig.draining()));
+}
+
+#[test]
+fn when_the_watchdog_is_armed() {
+    for (wanted, impossible, armed) in [(true, false, true), (false, false, false), (true, true, false)] {
+        let mut rig = Rig::new();
+        (rig.pool().policy.watchdog, rig.seen.host.watchdog.impossible) = (wanted, impossible);
+        assert_eq!(rig.rebooting().seen.host.watchdog.present, armed);
+    }
+}
+
+#[test]
+fn when_a_reboot_is_soft() {
+    let cases: [(Change, bool); _] = [
+        (|_| {}, true),
+        (|rig| rig.pool().policy.allow_soft_reboot = false, false),
+        (|rig| rig.facts().status.staged.as_mut().unwrap().soft_reboot_capable = false, false),
+        (|rig| rig.facts().system.boot.soft_reboots = None, false),
+        (|rig| rig.facts().system.started = None, false),
+    ];
+    for (index, (change, soft)) in cases.into_iter().enumerate() {
+        let mut rig = Rig::new();
+        rig.pool().policy.allow_soft_reboot = true;
+        change(rig.settle());
+        let unlock = HostAction::Unlock { staged: digest('b'), soft };
+        assert_eq!(rig.rebooting().ran(|action| *action == unlock), 1, "case {index}");
+    }
 }

@@ -9,11 +9,12 @@ use bootc_shared::{
     node::{ClaimRef, Node, Taint},
     owned::Field,
     pod::Pod,
+    pool::WindowSpec,
     record::{BootIdentity, Record},
     report::{Phase, Reason},
     slot::{Lane, Offer, Outcome, Slot, SlotChange},
     stored::Stored,
-    targets::{Entry, Policy, Targets},
+    targets::{Entry, Hold, Policy, Retreat, Targets},
     time::after,
 };
 use clap::Parser;
@@ -21,10 +22,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    decide::{Action, Memory, Plan, Snapshot, decide},
+    decide::{Action, Memory, Plan, Snapshot, decide, units_to_check},
     flags::{Flags, Timers},
     host::{AuthFiles, Deployment, Facts, HostAction, HostView, Status, System, Unit, Watchdog},
 };
+
+/// One row of a table.
+pub type Change = fn(&mut Rig);
 
 pub fn digest(name: char) -> Digest {
     format!("sha256:{}", name.to_string().repeat(64)).parse().unwrap()
@@ -57,6 +61,8 @@ pub struct Rig {
     pub actions: Vec<Action>,
     pub pulls_fail: bool,
     pub evictions_refused: bool,
+    pub commands_fail: bool,
+    pub active_units: Vec<String>,
     claim_annotations: Value,
     grants: u32,
     steps: u32,
@@ -110,6 +116,8 @@ impl Rig {
             actions,
             pulls_fail: false,
             evictions_refused: false,
+            commands_fail: false,
+            active_units: Vec::new(),
             claim_annotations: json!({}),
             grants: 0,
             steps: 0,
@@ -135,6 +143,37 @@ impl Rig {
     pub fn rebooting(mut self) -> Self {
         self.settle().grant().settle().wait(5);
         assert_eq!(self.reboots_asked(), 1);
+        self
+    }
+
+    /// On the new image and Ready, with a unit that never becomes active.
+    pub fn ailing() -> Self {
+        let mut rig = Rig::new().with_claim();
+        let policy = &mut rig.pool().policy;
+        (policy.units, policy.roll_back_node, policy.watchdog) = (vec!["gpu.service".into()], true, true);
+        let mut rig = rig.rebooting();
+        assert_eq!(rig.reboot(false).post_ready().settle().says(), (Phase::Verifying, Reason::WaitingForHealth));
+        rig
+    }
+
+    /// Past its timeout, with nothing to roll back to.
+    pub fn broken() -> Self {
+        let mut rig = Self::ailing();
+        rig.facts().status.rollback = None;
+        assert_eq!(rig.wait(1200).says().0, Phase::Failed);
+        rig
+    }
+
+    pub fn window(&mut self, start: &str, end: &str) {
+        let spec = WindowSpec { start: start.into(), end: end.into(), ..WindowSpec::default() };
+        self.pool().policy.windows = vec![(&spec).try_into().unwrap()];
+    }
+
+    /// The pool halts on its target, and goes back to `good`.
+    pub fn retreat_to(&mut self, good: char) -> &mut Self {
+        let pool = self.pool();
+        (pool.hold, pool.retreat, pool.last_good) =
+            (Some(Hold::Halted), Some(Retreat::Active), Some(image(good).into()));
         self
     }
 
@@ -183,7 +222,24 @@ impl Rig {
     }
 
     pub fn reboots_asked(&self) -> usize {
-        self.actions.iter().filter(|action| matches!(action, Action::Host(HostAction::Reboot))).count()
+        self.ran(|action| *action == HostAction::Reboot)
+    }
+
+    pub fn pulls(&self) -> usize {
+        self.ran(|action| matches!(action, HostAction::Pull { .. }))
+    }
+
+    /// How many such commands the host has been given.
+    pub fn ran(&self, such: impl Fn(&HostAction) -> bool) -> usize {
+        self.actions.iter().filter(|action| matches!(action, Action::Host(action) if such(action))).count()
+    }
+
+    /// Steps until `reached`, which must come before the rules rest.
+    pub fn until(&mut self, reached: impl Fn(&Self) -> bool) -> &mut Self {
+        while !reached(self) {
+            assert!(self.step(), "the rules rest first: {:?}", self.seen.node.ours.report);
+        }
+        self
     }
 
     pub fn taint(&mut self, key: &str) {
@@ -252,6 +308,8 @@ impl Rig {
     pub fn step(&mut self) -> bool {
         self.steps += 1;
         assert!(self.steps < 3000, "the rules go round in a circle");
+        let asked = units_to_check(&self.seen).iter();
+        self.seen.active_units = asked.filter(|unit| self.active_units.contains(unit)).cloned().collect();
         self.memory.forget_finished_update(&self.seen.node);
         let plan = self.plan();
         if plan.ours != self.seen.node.ours {
@@ -262,7 +320,13 @@ impl Rig {
         let Some(action) = plan.action else { return false };
         self.actions.push(action.clone());
         match action {
-            Action::Host(action) => self.on_host(action),
+            Action::Host(action) => {
+                let outcome = if self.commands_fail { Err("it failed".into()) } else { Ok(()) };
+                self.memory.note_host_action(&action, outcome, &self.timers, self.now);
+                if !self.commands_fail {
+                    self.on_host(action)
+                }
+            }
             Action::Slot(slot, change) => {
                 let slot = self.seen.slots.iter_mut().find(|it| it.id == slot.id).unwrap();
                 match change {
@@ -282,13 +346,12 @@ impl Rig {
                 (claim.fields, claim.record) = (patched.fields, patched.record);
             }
             Action::Evict(pods) if self.evictions_refused => {
-                self.memory.evictions.tried_at = Some(self.now);
                 let refusal =
                     |pod: &Pod| (pod.id.uid.clone(), Reason::PdbBlocked.because(format!("A budget holds {pod}.")));
-                self.memory.evictions.refusals = pods.iter().map(refusal).collect();
+                self.memory.note_evictions(&self.seen.node, 0, pods.iter().map(refusal).collect(), self.now);
             }
             Action::Evict(pods) => {
-                self.memory.evictions.total += pods.len() as u32;
+                self.memory.note_evictions(&self.seen.node, pods.len() as u32, Default::default(), self.now);
                 self.seen.pods.as_mut().unwrap().retain(|pod| !pods.contains(pod));
             }
             Action::ReadFinalizeLog { .. } => self.memory.finalize_log = Some("no space left in /boot".into()),
@@ -316,10 +379,8 @@ impl Rig {
             HostAction::ClearPull => self.seen.host.pull = Unit::Absent,
             HostAction::Lock => self.facts().status.staged.as_mut().unwrap().locked = Some(true),
             HostAction::Discard(_) => self.facts().status.staged = None,
-            HostAction::Unlock { .. } => {
-                (self.facts().status.staged.as_mut().unwrap().locked, self.memory.unlocked) = (Some(false), true)
-            }
-            HostAction::Reboot => self.memory.reboot_asked_at = Some(self.now),
+            HostAction::Unlock { .. } => self.facts().status.staged.as_mut().unwrap().locked = Some(false),
+            HostAction::Reboot => {}
         }
     }
 }

@@ -14,15 +14,16 @@ use bootc_shared::{
     time::after,
 };
 
-use super::rig::{Rig, image};
-use crate::decide::Memory;
-
-type Change = fn(&mut Rig);
+use super::rig::{Change, Rig, digest, image};
+use crate::{decide::Memory, host::HostAction};
 
 #[test]
 fn a_drain_stands_down_and_gives_everything_back() {
     use Reason::*;
-    let cases: [(Change, _); 12] = [
+    let cases: [(Change, _); _] = [
+        (|rig| rig.pool().target.as_mut().unwrap().also_accept.push(digest('a')), RunsTarget),
+        (|rig| rig.pool().target = Some(image('c').into()), WaitingForSlot),
+        (|rig| rig.pool().uid = "its namesake".into(), WaitingForSlot),
         (|rig| rig.taint("karpenter.sh/disrupted"), AutoscalerSignal),
         (|rig| rig.claim().disruption = Some("Drifted".into()), Other("Drifted".into())),
         (|rig| rig.claim().deleted_at = Some(rig.now), Terminated),
@@ -63,7 +64,9 @@ fn what_defers_a_staged_node() {
         (rig.pod().do_not_disrupt, rig.pod().started) = (Some(value.into()), Some(rig.now));
         rig.now = after(rig.now, Duration::from_secs(age));
     }
-    let cases: [(Change, _); 10] = [
+    let cases: [(Change, _); _] = [
+        (|rig| (protect(rig, "true", 0), rig.pod().finished = true).0, WaitingForSlot),
+        (|rig| (protect(rig, "true", 0), rig.pod().terminating = true).0, WaitingForSlot),
         (|rig| protect(rig, "10m", 599), BlockingPod),
         (|rig| protect(rig, "10m", 600), WaitingForSlot),
         (|rig| protect(rig, "ten minutes", 0), WaitingForSlot),
@@ -153,10 +156,7 @@ fn a_signal_is_reported_with_the_pods_that_we_had_evicted() {
 #[test]
 fn a_signal_that_arrives_during_the_unlock_stops_the_reboot() {
     let mut rig = Rig::new();
-    rig.settle().grant();
-    while !rig.memory.unlocked {
-        assert!(rig.step());
-    }
+    rig.settle().grant().until(|rig| rig.memory.unlocked);
     rig.taint("ToBeDeletedByClusterAutoscaler");
     assert_eq!(rig.settle().reboots_asked(), 0);
 }
@@ -175,4 +175,107 @@ fn a_claim_that_turns_unreadable_in_a_drain_does_not_keep_the_slot() {
     let mut rig = Rig::new().with_claim().draining();
     rig.seen.ownership = Ownership::Unknown(ApiError::other("read the claim", "forbidden"));
     assert_eq!((rig.settle().says().1, rig.outcome()), (Reason::NodeClaimUnknown, Some(Outcome::Declined)));
+}
+
+#[test]
+fn a_clock_that_is_set_back_does_not_stretch_a_timeout() {
+    let mut rig = Rig::new().draining();
+    rig.now -= Duration::from_secs(3600);
+    assert!(rig.settle().wait(1799).is_on(Field::Cordon));
+    assert_eq!(rig.wait(1).says().1, Reason::DrainTimedOut);
+
+    let mut rig = Rig::new().rebooting();
+    rig.reboot(false).settle().now -= Duration::from_secs(3600);
+    assert_eq!(rig.settle().wait(1199).says().0, Phase::Verifying);
+    assert_eq!(rig.wait(1).says(), (Phase::Failed, Reason::VerificationTimedOut));
+}
+
+#[test]
+fn a_clock_that_is_set_forward_fires_no_timeout() {
+    let mut rig = Rig::new().draining();
+    rig.now += Duration::from_secs(3600);
+    rig.memory.note_clock_step(rig.now);
+    assert!(rig.settle().wait(1799).is_on(Field::Cordon));
+    assert_eq!(rig.wait(1).says().1, Reason::DrainTimedOut);
+
+    let mut rig = Rig::new().draining();
+    (rig.now, rig.evictions_refused) = (rig.now - Duration::from_secs(3600), false);
+    rig.memory.note_clock_step(rig.now);
+    assert_eq!((rig.wait(4).reboots_asked(), rig.wait(1).reboots_asked()), (0, 1));
+}
+
+#[test]
+fn a_drain_that_timed_out_says_why_and_waits_longer_each_time() {
+    let mut rig = Rig::new();
+    rig.pod().terminating = true;
+    for backoff in [300, 600] {
+        assert!(rig.settle().grant().settle().wait(1800).message().contains("had not ended: default/web."));
+        assert_eq!(rig.record().waiting_since, Some(rig.now + Duration::from_secs(backoff)));
+        assert_eq!(
+            (rig.wait(backoff - 1).says().1, rig.wait(1).says().1),
+            (Reason::DrainTimedOut, Reason::WaitingForSlot)
+        );
+    }
+
+    let mut rig = Rig::new().draining();
+    rig.memory
+        .evictions
+        .refusals
+        .values_mut()
+        .for_each(|refusal| *refusal = Reason::Evicting.because("A webhook is down."));
+    assert!(rig.wait(1800).message().contains("A webhook is down."));
+}
+
+#[test]
+fn any_other_stand_down_keeps_the_place_in_the_queue() {
+    let mut rig = Rig::new().draining();
+    let place = rig.wait(100).record().waiting_since;
+    rig.pool().hold = Some(Hold::Paused);
+    rig.settle().pool().hold = None;
+    assert_eq!((rig.settle().says().1, rig.record().waiting_since), (Reason::WaitingForSlot, place));
+    assert!(rig.memory.evictions.refusals.is_empty());
+}
+
+#[test]
+fn a_node_that_is_made_from_a_copy_inherits_only_the_undo() {
+    let mut rig = Rig::new().draining();
+    (rig.seen.node.id.uid, rig.seen.slots) = ("another".into(), Vec::new());
+    assert!(rig.settle().is_restored() && rig.record().ended.is_none());
+}
+
+#[test]
+fn an_image_that_was_locked_again_is_unlocked_again() {
+    let unlocks = |rig: &Rig| rig.ran(|action| matches!(action, HostAction::Unlock { .. }));
+    let mut rig = Rig::new();
+    rig.settle().grant().until(|rig| rig.memory.unlocked).facts().status.staged.as_mut().unwrap().locked = Some(true);
+    assert_eq!((unlocks(rig.settle()), rig.reboots_asked()), (2, 1));
+}
+
+#[test]
+fn a_joining_node_that_is_let_in_by_hand_is_drained_before_its_reboot() {
+    let mut rig = Rig::new();
+    rig.seen.node.ours.tainted = true;
+    rig.settle().grant().until(|rig| rig.memory.unlocked).seen.node.ours.tainted = false;
+    assert!(rig.settle().is_on(Field::Cordon) && rig.seen.pods.as_ref().unwrap().is_empty());
+}
+
+#[test]
+fn the_phase_while_a_node_is_given_back() {
+    let cases: [(Change, _); _] = [
+        (|rig| _ = rig.reboot(false).post_ready(), Phase::Verifying),
+        (|rig| (rig.facts().status.staged, rig.memory) = Default::default(), Phase::Rebooting),
+    ];
+    for (change, phase) in cases {
+        let mut rig = Rig::new().rebooting();
+        change(&mut rig);
+        assert_eq!(rig.until(|rig| !rig.is_on(Field::Cordon)).says().0, phase);
+    }
+}
+
+#[test]
+fn a_host_that_is_already_shutting_down_is_not_committed() {
+    let mut rig = Rig::new();
+    rig.settle().grant().facts().system.stopping = true;
+    rig.settle().reboot(false).post_ready().settle();
+    assert_eq!((rig.outcome(), &rig.record().failures), (Some(Outcome::Declined), &Vec::new()));
 }

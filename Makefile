@@ -11,7 +11,7 @@ TEST_THREADS ?= 5
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: bench build chaos demo deny dist fuzz generate image lint push static test test-node
+.PHONY: bench build chaos demo deny dist fuzz generate image lint model mutants push soak static test test-node
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
@@ -23,6 +23,15 @@ demo: build
 
 test: build
 	$(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+
+# The whole model check and the whole soak; `make test` has a little of each. ARGS=--help lists their options.
+model soak:
+	$(CARGO) run --locked --profile sim --package sim -- $@ $(ARGS)
+
+# Not part of CI. ARGS go to cargo-mutants: `--file agent/src/decide/gate.rs`, say.
+mutants:
+	tests/mutants/promises.sh
+	tests/mutants/rules.sh $(ARGS)
 
 # Not part of CI: rollouts under every fault. ARGS=--help says how to pick seeds and faults.
 chaos: build

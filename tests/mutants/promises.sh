@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Breaks each promise on purpose, in a scratch copy, and shows that the soak reports that promise.
+# With --check it only makes sure that each edit still fits the code.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+mode=${1:-}
+scratch=${CARGO_TARGET_DIR:-$PWD/target}/mutants
+survivors=0
+
+soak() {
+    (cd "$scratch/tree" && CARGO_TARGET_DIR=$scratch/target "${CARGO:-cargo}" run --locked --quiet --package sim -- \
+        soak --rollouts "$1" --most-nodes 8 --breaches 1) >"$scratch/soak.log" 2>&1
+}
+
+# mutant PROMISE WHAT FILE OLD NEW
+mutant() {
+    local promise=$1 what=$2 file=$3 old=$4 new=$5 text breach
+    text=$(<"$file")
+    if [[ $text != *"$old"* || ${text#*"$old"} == *"$old"* ]]; then
+        echo "the mutant of $promise no longer fits: $file must have \`$old\` exactly once" >&2
+        exit 1
+    fi
+    [[ $mode == --check ]] && return
+    printf '%s\n' "${text/"$old"/"$new"}" >"$scratch/tree/$file"
+    soak 3000 || true
+    cp "$file" "$scratch/tree/$file"
+    if breach=$(grep -m1 "^make soak .*breach of $promise:" "$scratch/soak.log"); then
+        printf '%-4s %s\n     caught by %s\n' "$promise" "$what" "$breach"
+    else
+        printf '%-4s %s\n     NOT CAUGHT as %s; the soak ended with:\n' "$promise" "$what" "$promise"
+        tail -n 5 "$scratch/soak.log"
+        survivors=$((survivors + 1))
+    fi
+}
+
+if [[ $mode != --check ]]; then
+    rm -rf "$scratch/tree"
+    mkdir -p "$scratch/tree"
+    git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --target-directory "$scratch/tree"
+    soak 100 || { cat "$scratch/soak.log"; echo "the soak fails without a mutant" >&2; exit 1; }
+fi
+
+mutant P1 "A drain goes on without its slot" agent/src/decide/update.rs \
+    'if self.slot_of(update).is_none() {' 'if self.slot_of(update).is_none() && update.stage != Stage::Draining {'
+mutant P2 "Outages may take the pool one node past its cap" coordinator/src/plan/queue.rs \
+    'unavailable >= cap' 'unavailable > cap'
+mutant P3 "A silent holder loses its slot" coordinator/src/plan/holders.rs \
+    'None if slot.renewed.is_none() =>' 'None if slot.renewed.is_none() || silent =>'
+mutant P4 "The cordon does not wait for the claim's protection" agent/src/decide/update.rs \
+    'if !self.protect_claim() || !self.tend_watchdog' 'if !self.tend_watchdog'
+mutant P5 "An undo removes a value instead of putting the old one back" shared/src/owned.rs \
+    'fields.set(field, before);' 'fields.set(field, before.filter(|_| false));'
+mutant P6 "A halted image is accepted at the gate" shared/src/targets.rs \
+    'filter(|_| self.hold != Some(Hold::Halted))' 'filter(|_| true)'
+mutant P7 "A staged image is not locked again" agent/src/decide/staging.rs \
+    'staged.locked == Some(false) && !staged.composefs' 'staged.locked.is_none() && !staged.composefs'
+mutant P8 "A rollout halts one failure late" coordinator/src/plan/ledger.rs \
+    'ledger.failures.len() >= settings.max_failures' 'ledger.failures.len() > settings.max_failures'
+mutant P9 "A deferred node gets a slot" coordinator/src/plan/queue.rs \
+    'Some(Reason::WaitingForSlot | Reason::OutsideWindow)' 'Some(_)'
+mutant P10 "A node leaves its pool with our image still staged" agent/src/decide/rest.rs \
+    'let cleaned = self.unstage();' 'let cleaned = true;'
+
+((survivors == 0))

@@ -1,0 +1,312 @@
+//! What an agent may do to its node.
+
+use bootc_agent::internal::{Action, Freshness, HostAction};
+use bootc_shared::{
+    image::Target,
+    node::{Node, Ours},
+    owned::{Field, Fields},
+    record::{Gate, Stage, Update},
+    report::Phase,
+    slot::{Lane, Outcome},
+    targets::{Entry, Hold, Retreat},
+};
+
+use super::Promise::{self, *};
+use crate::{
+    agent::Deed,
+    cluster::Cluster,
+    fault::OnMachine,
+    host::Power,
+    image::Image,
+    setup::{PoolSetup, seconds},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Disruption {
+    /// The drain begins, with a cordon unless someone else has set one.
+    Cordon,
+    Eviction,
+    Commit,
+    Reboot,
+}
+
+fn update_in(ours: &Ours) -> Option<&Update> {
+    ours.record.present()?.update.as_deref()
+}
+
+fn is_committed(update: Option<&Update>) -> bool {
+    update.is_some_and(|update| match update.stage {
+        Stage::Protecting | Stage::Draining => false,
+        Stage::Restoring { outcome, .. } => outcome == Outcome::Updated,
+        Stage::Committed { .. } | Stage::RollingBack { .. } | Stage::Broken { .. } => true,
+    })
+}
+
+fn disruption(node: &Node, deed: &Deed) -> Option<Disruption> {
+    let drains = |ours| update_in(ours).is_some_and(|it| it.stage == Stage::Draining && it.lane == Lane::Update);
+    match deed {
+        Deed::WriteNode(ours) if is_committed(update_in(ours)) && !is_committed(node.update()) => {
+            Some(Disruption::Commit)
+        }
+        Deed::WriteNode(ours) => {
+            let cordons = ours.fields.is_on(Field::Cordon) && !node.ours.fields.is_on(Field::Cordon);
+            (cordons || (drains(ours) && !drains(&node.ours))).then_some(Disruption::Cordon)
+        }
+        Deed::Do(action) => match **action {
+            Action::Evict(_) => Some(Disruption::Eviction),
+            Action::Host(HostAction::Unlock { .. } | HostAction::RollBack { .. } | HostAction::Reboot) => {
+                Some(Disruption::Reboot)
+            }
+            _ => None,
+        },
+    }
+}
+
+fn is(target: &Option<Target>, image: Image) -> bool {
+    target.as_ref().is_some_and(|target| target.digest() == image.digest())
+}
+
+/// Whether the entry lets a node start on `image`.
+fn allows(entry: &Entry, image: Image, gated: bool) -> bool {
+    let goes_back = entry.hold.is_some() && (gated || entry.retreat == Some(Retreat::Active));
+    (is(&entry.target, image) && matches!(entry.hold, None | Some(Hold::Canary)))
+        || (is(&entry.last_good, image) && goes_back)
+}
+
+impl Cluster {
+    /// `deed` is what the agent has just decided on; `None` if it has nothing to do. `reads` is how
+    /// recent the real loop would make its reads for that.
+    pub fn witness_decision(&mut self, index: usize, deed: Option<&Deed>, reads: Freshness) {
+        let node = self.node(index).clone();
+        let mut faults = Vec::new();
+        match deed {
+            None => self.judge_rest(index, &node, &mut faults),
+            Some(deed) => {
+                if let Some(disruption) = disruption(&node, deed) {
+                    self.judge_disruption(index, &node, disruption, &mut faults);
+                    let unlocks =
+                        matches!(deed, Deed::Do(action) if matches!(**action, Action::Host(HostAction::Unlock { .. })));
+                    let least = if unlocks { Freshness::Read } else { Freshness::ReadWithPods };
+                    faults.push((P1, reads >= least, "it would act on old reads"));
+                }
+                if let Deed::WriteNode(ours) = deed {
+                    self.judge_write(index, &node, ours, &mut faults);
+                    faults.push((
+                        P6,
+                        ours.tainted == node.ours.tainted || reads >= Freshness::Read,
+                        "it would lift the taint on old reads",
+                    ));
+                }
+            }
+        }
+        if let Some((promise, _, what)) = faults.into_iter().find(|(_, holds, _)| !holds) {
+            let doing = deed.and_then(|deed| disruption(&node, deed)).map(|it| format!(", at its {it:?}"));
+            self.require(promise, false, || format!("{}{}: {what}", node.id.name, doing.unwrap_or_default()));
+        }
+    }
+
+    fn pool_of(&self, node: &Node) -> Option<(&PoolSetup, Option<&Entry>)> {
+        let name = node.record()?.pool_uid.as_ref()?;
+        Some((&self.setup().pools[self.pool_index(name)], self.api.entry(name)))
+    }
+
+    fn is_signalled(&self, index: usize) -> bool {
+        [OnMachine::Signalled, OnMachine::Disrupted, OnMachine::Expires].into_iter().any(|it| self.ails(index, it))
+    }
+
+    fn judge_rest(&self, index: usize, node: &Node, checks: &mut Checks) {
+        let (machine, host) = (&self.machines[index], &self.machines[index].host);
+        let able = machine.agent.as_ref().is_some_and(|agent| agent.memory.setback.is_none())
+            && ![OnMachine::BootcHangs, OnMachine::RecordDamaged].into_iter().any(|it| self.ails(index, it));
+        let exposed = host.staged.is_some() && !host.locked && node.update().is_none();
+        checks.push((P7, !(able && exposed), "the agent rests while its staged image is unlocked"));
+    }
+
+    fn judge_disruption(&self, index: usize, node: &Node, disruption: Disruption, checks: &mut Checks) {
+        let machine = &self.machines[index];
+        let (Some(update), Some((pool, entry))) = (node.update(), self.pool_of(node)) else {
+            return checks.push((P1, false, "no update is on record"));
+        };
+        let (committed, gated) = (is_committed(Some(update)), machine.witness.at_gate);
+        let mut held = self.api.slots_of(node).filter(|slot| slot.renewed.is_some() && slot.outcome.is_none());
+        let confirmed = held.any(|slot| {
+            slot.image.as_ref() == Some(&update.image)
+                && (slot.lane == Lane::Update || gated)
+                && (slot.fenced || disruption != Disruption::Commit)
+        });
+        let protected = node.ours.fields.are_on(machine.protection())
+            && self.api.claim_of(node).is_none_or(|claim| claim.fields.are_on(Field::KARPENTER));
+        checks.extend([
+            (P1, committed || confirmed, "it has no accepted slot for this image and lane, or has not fenced it"),
+            (P1, committed || disruption != Disruption::Reboot, "it has not committed"),
+            (P4, protected, "it is not protected from its autoscaler"),
+            (P4, !self.is_signalled(index), "an autoscaler is taking it"),
+        ]);
+
+        let (image, spec) = (Image::of(&update.image.digest), &pool.spec);
+        let blocked = machine.pod.as_ref().is_some_and(|pod| pod.do_not_disrupt.is_some() && !pod.terminating);
+        checks.extend([
+            (Policy, !blocked, "a pod says not to disrupt it"),
+            (Policy, committed || !node.skip, "it is skipped"),
+            (
+                Policy,
+                committed || entry.is_some_and(|entry| allows(entry, image, gated)),
+                "the pool holds that image back",
+            ),
+        ]);
+        if disruption == Disruption::Cordon && !committed {
+            let hour = self.clock(index).to_zoned(jiff::tz::TimeZone::UTC).hour();
+            let open =
+                pool.window.is_none_or(|(start, end)| (hour - start).rem_euclid(24) < (end - start).rem_euclid(24));
+            let expedited = entry.is_some_and(|entry| entry.expedited.as_ref() == Some(image.digest()));
+            checks.push((Policy, open || expedited, "the window is shut"));
+            checks.push((Policy, answered(node, &spec["hooks"]["beforeDrain"], image), "its hook has not answered"));
+        }
+        if matches!(disruption, Disruption::Commit | Disruption::Reboot) && !gated {
+            let forced = spec["drain"]["onTimeout"] == "Force" && update.forced;
+            let empty =
+                (machine.pod.is_none() && node.volumes.detaching == 0) || spec["drain"]["mode"] == "Skip" || forced;
+            checks.push((Policy, node.ours.fields.is_on(Field::Cordon) && empty, "it is not cordoned and empty"));
+        }
+        if disruption == Disruption::Commit {
+            let staged = machine.host.staged.filter(|staged| staged.image == image);
+            let signed = staged.is_some_and(|staged| staged.signed || spec["image"]["requireSignature"] != true);
+            let excess = self.pools.iter().any(|pool| pool.witness.excess.contains(&update.slot_uid));
+            checks.extend([
+                (Policy, machine.host.power == Power::On, "its host is shutting down already"),
+                (Policy, signed, "the image is not staged as the pool asks"),
+                (P8, machine.witness.tried != Some(image), "it has failed on this image, and nobody asked for a retry"),
+                (P8, !excess, "its slot was granted after maxFailures nodes had failed"),
+            ]);
+        }
+    }
+
+    fn judge_write(&self, index: usize, node: &Node, ours: &Ours, checks: &mut Checks) {
+        let (machine, host) = (&self.machines[index], &self.machines[index].host);
+        let (before, after) = (node.update(), update_in(ours));
+        let ready = node.ready && node.boot_id == host.boot_id();
+        let pool = ours.record.present().and_then(|record| record.pool_uid.as_deref());
+
+        if node.ours.tainted && !ours.tainted {
+            let selecting = self.pools.iter().filter(|pool| node.labels.get(&pool.name).is_some());
+            let mut entries = selecting.filter_map(|pool| self.api.entry(&pool.name));
+            let accepted = entries.any(|entry| {
+                let runs = |target: &Option<Target>| is(target, host.booted.image);
+                let join = &self.setup().pools[self.pool_index(&entry.name)].spec["join"];
+                // The agent counts from the whole second.
+                let waited = self.clock(index).duration_since(machine.witness.joined).as_secs() + 1;
+                (join["onTimeout"] == "Admit" && Some(waited) >= seconds(&join["timeout"]))
+                    || (runs(&entry.target) && entry.hold != Some(Hold::Halted))
+                    || (runs(&entry.last_good) && entry.hold.is_some())
+            });
+            // A node outside every pool has no record of its admission.
+            let forgotten = node.record().is_none_or(|record| !matches!(record.gate, Some(Gate::Admitted { .. })));
+            checks.extend([
+                (
+                    P6,
+                    machine.witness.at_gate || (forgotten && self.api.pools.len() < self.pools.len()),
+                    "it lifts a taint that it did not join with",
+                ),
+                (P6, accepted, "it lifts the taint on an image that is not accepted"),
+                (P6, node.ready, "it lifts the taint before it is Ready"),
+            ]);
+        }
+        let lifts =
+            machine.protection().iter().any(|field| node.ours.fields.is_on(*field) && !ours.fields.is_on(*field));
+        let cordoned = ours.fields.is_on(Field::Cordon) && !machine.witness.on_node.is_on(Field::Cordon);
+        let rescued = ours.report.phase == Some(Phase::Failed);
+        checks.push((
+            P4,
+            !lifts || rescued || !(cordoned || after.is_some()),
+            "it lifts its protection before it is restored",
+        ));
+
+        let Some(before) =
+            before.filter(|before| is_committed(Some(before)) && !matches!(before.stage, Stage::Restoring { .. }))
+        else {
+            return;
+        };
+        let outcome = match after.map(|after| &after.stage) {
+            Some(Stage::Restoring { outcome, .. }) => Some(*outcome),
+            Some(_) => None,
+            None => ours.record.present().and_then(|record| Some(record.ended.as_ref()?.outcome)),
+        };
+        let image = Image::of(&before.to);
+        match outcome {
+            Some(Outcome::Declined) => {
+                checks.push((P1, host.staged.is_none_or(|it| it.image != image), "it takes a commit back"))
+            }
+            Some(Outcome::Updated) => {
+                let spec = pool.map(|pool| &self.setup().pools[self.pool_index(pool)].spec);
+                let posted = ready && node.heartbeat == Some(host.started());
+                checks.extend([
+                    (
+                        Policy,
+                        host.booted.image == image && !image.is_bad(),
+                        "it is verified on the wrong image, or a bad one",
+                    ),
+                    (Policy, posted, "it is verified on a Ready from before its reboot"),
+                    (
+                        Policy,
+                        spec.is_none_or(|spec| answered(node, &spec["hooks"]["afterBoot"], image)),
+                        "its hook has not answered",
+                    ),
+                ]);
+            }
+            Some(Outcome::Failed) | None => {}
+        }
+    }
+
+    pub fn witness_node_write(&mut self, index: usize, before: &Node, after: &Node) {
+        if before.ours.tainted && !after.ours.tainted {
+            self.machine(index).witness.at_gate = false;
+        }
+    }
+
+    /// After any write of ours: others' values stand, and all of them are back once no update is on record.
+    pub fn witness_marks(&mut self, index: usize) {
+        let (node, witness) = (self.node(index).clone(), &self.machines[index].witness);
+        let kept =
+            |theirs: &Fields, now: &Fields| Field::ALL.iter().all(|field| !theirs.is_on(*field) || now.is_on(*field));
+        let at_rest = node.update().is_none() && !self.ails(index, OnMachine::RecordDamaged);
+        let on_node = kept(&witness.on_node, &node.ours.fields) && (!at_rest || witness.on_node == node.ours.fields);
+        let on_claim = self.api.claim_of(&node).is_none_or(|claim| {
+            kept(&witness.on_claim, &claim.fields)
+                && (claim.record.present().is_some() || witness.on_claim == claim.fields)
+        });
+        let theirs = witness.on_node.clone();
+        self.require(P5, on_node, || {
+            format!("{} has {:?}, where others had set {theirs:?}", node.id.name, node.ours.fields)
+        });
+        self.require(P5, on_claim, || {
+            format!("the claim of {} does not have the values that others set", node.id.name)
+        });
+    }
+
+    pub fn witness_shutdown(&mut self, index: usize, clean: bool) {
+        let (node, host) = (self.node(index).clone(), &self.machines[index].host);
+        let applies = host.staged.filter(|_| clean && !host.locked).map(|staged| staged.image);
+        let Some((image, update)) = applies.filter(|image| image.is_bad()).zip(node.update()) else { return };
+        let (pool, excused) = (self.pool_index(&update.pool), self.is_signalled(index));
+        if self.pools[pool].witness.target == Some(image)
+            && self
+                .api
+                .entry(&update.pool)
+                .is_some_and(|it| it.retry == self.api.pools.get(&update.pool).and_then(|pool| pool.retry.clone()))
+        {
+            let member = ![OnMachine::LeavesPool, OnMachine::Contested].into_iter().any(|it| self.ails(index, it));
+            self.machine(index).witness.tried = Some(image).filter(|_| member);
+            if member && !excused && self.api.slots_of(&node).any(|slot| slot.fenced && slot.excused.is_none()) {
+                self.pools[pool].witness.victims.insert(node.id.uid.clone());
+            }
+        }
+    }
+}
+
+/// Each with its promise, whether it holds, and what is wrong if not.
+type Checks = Vec<(Promise, bool, &'static str)>;
+
+fn answered(node: &Node, hooks: &serde_json::Value, image: Image) -> bool {
+    let mut hooks = hooks.as_array().into_iter().flatten().filter_map(|hook| hook.as_str());
+    hooks.all(|hook| node.hooks.get(hook) == Some(&image.digest().to_string()))
+}

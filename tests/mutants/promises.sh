@@ -9,7 +9,7 @@ scratch=${CARGO_TARGET_DIR:-$PWD/target}/mutants
 survivors=0
 
 soak() {
-    (cd "$scratch/tree" && CARGO_TARGET_DIR=$scratch/target "${CARGO:-cargo}" run --locked --quiet --package sim -- \
+    (cd "$scratch/tree" && CARGO_TARGET_DIR=$scratch/target "${CARGO:-cargo}" run --locked --quiet --bin sim -- \
         soak --rollouts "$1" --most-nodes 8 --breaches 1) >"$scratch/soak.log" 2>&1
 }
 

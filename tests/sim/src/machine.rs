@@ -208,7 +208,7 @@ impl Cluster {
         if machine.host.power != Power::Booting {
             machine.host.go_down(clean);
         }
-        machine.chores.retain(|chore, _| matches!(chore, Chore::WriteOff | Chore::EndPod));
+        machine.chores.retain(|chore, _| matches!(chore, Chore::WriteOff | Chore::EndPod | Chore::AnswerHook));
         self.fall_silent(index);
         self.tend_agent(index);
         if clean {

@@ -130,6 +130,7 @@ impl Coordinator {
 
     pub fn skip_step(&mut self) {
         self.steps.pop_front();
+        self.begun &= self.is_writing();
     }
 
     pub fn stick_to_plan(&mut self) {

@@ -119,6 +119,10 @@ fn one_failed_canary_halts() {
     let mut rig = Rig::new(4, json!({"rollout": {"maxUnavailable": 4, "maxFailures": 3, "canary": {}}}));
     assert_eq!(rig.update("n1", Outcome::Failed).status().halt_reason.as_deref(), Some("its canary failed"));
     assert_eq!(rig.grants, ["n1"]);
+
+    // Once the canary has passed, maxFailures is the judge.
+    let mut rig = canary(json!({"rollout": {"canary": {"soak": "1m"}}}));
+    assert_eq!(rig.wait(60).update("n2", Outcome::Failed).status().halt_reason, None);
 }
 
 #[test]

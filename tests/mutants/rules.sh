@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs cargo-mutants over the decision code that .cargo/mutants.toml names. Arguments go to cargo-mutants.
+# Runs cargo-mutants over the decision code, or over each --file. Arguments go to cargo-mutants.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -11,6 +11,7 @@ export PATH=$tools/bin:$PATH RUST_BACKTRACE=0
 out=${CARGO_TARGET_DIR:-$PWD/target}/mutants
 mkdir -p "$out"
 unset CARGO_TARGET_DIR
+[[ $* == *--file* ]] || set -- --file 'agent/src/decide/*.rs' --file 'coordinator/src/plan/*.rs' "$@"
 
 # The tables catch most in a few seconds each. Only what they miss is worth the simulation's minute.
 "$cargo" mutants --output "$out" "$@" -- -- --skip invariants ||

@@ -25,11 +25,12 @@ pub enum Freshness {
 /// Only bookkeeping, staging and giving a node back may rest on an earlier read.
 pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
     let (was, will_be) = (&seen.node.ours, &plan.ours);
-    let is_under_way = |ours| update(ours).is_some_and(|update| !matches!(update.stage, Stage::Restoring { .. }));
-    let preparing = update(was).filter(|update| matches!(update.stage, Stage::Protecting | Stage::Draining));
+    let is_under_way =
+        |ours: &Ours| ours.update().is_some_and(|update| !matches!(update.stage, Stage::Restoring { .. }));
+    let preparing = was.update().filter(|update| matches!(update.stage, Stage::Protecting | Stage::Draining));
     if was != will_be {
         let moves_on = preparing
-            .is_some_and(|old| update(will_be).is_none_or(|new| (&new.stage, new.forced) != (&old.stage, old.forced)));
+            .is_some_and(|old| will_be.update().is_none_or(|new| (&new.stage, new.forced) != (&old.stage, old.forced)));
         return if moves_on || (will_be.fields.is_on(Field::Cordon) && !was.fields.is_on(Field::Cordon)) {
             Freshness::ReadWithPods
         } else if is_under_way(was) || is_under_way(will_be) || was.tainted != will_be.tainted {
@@ -56,7 +57,7 @@ pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
 
 /// Accepting, fencing and committing rest on what is staged, which can be discarded without a trace.
 pub fn needs_recent_host(plan: &Plan, seen: &Snapshot) -> bool {
-    let commits = |ours| update(ours).is_some_and(|update| matches!(update.stage, Stage::Committed { .. }));
+    let commits = |ours: &Ours| ours.update().is_some_and(|update| matches!(update.stage, Stage::Committed { .. }));
     match &plan.action {
         Some(Action::Slot(slot, SlotChange::Renew)) if slot.renewed.is_none() => true,
         Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot)) => true,
@@ -72,8 +73,4 @@ pub fn needs_pods(update: Option<&Update>, host: &HostView) -> bool {
         Stage::Protecting | Stage::Draining | Stage::RollingBack { .. } | Stage::Broken { .. } => true,
     });
     may_drain || host.staging.present().is_some_and(|staging| staging.progress == Progress::Staged)
-}
-
-fn update(ours: &Ours) -> Option<&Update> {
-    ours.record.present()?.update.as_deref()
 }

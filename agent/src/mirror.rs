@@ -65,9 +65,8 @@ impl<T: View> Mirror<T> {
     pub fn has_news<'a>(&mut self, seen: impl IntoIterator<Item = &'a T>, alike: impl Fn(&T, &T) -> bool) -> bool {
         let state = self.state.borrow_and_update();
         let State::Synced(objects) = &*state else { return state.has_changed() };
-        let revision = |object: &T| object.id().version.parse::<u64>().ok();
-        let lags = |shown: &T, seen: &T| revision(shown).zip(revision(seen)).is_some_and(|(shown, seen)| shown < seen);
-        let is_known = |seen: &&T| objects.get(&seen.id().uid).is_some_and(|it| lags(it, seen) || alike(it, seen));
+        let is_known =
+            |seen: &&T| objects.get(&seen.id().uid).is_some_and(|it| it.id().precedes(seen.id()) || alike(it, seen));
         let seen = Vec::from_iter(seen);
         state.has_changed() && (seen.len() != objects.len() || !seen.iter().all(is_known))
     }

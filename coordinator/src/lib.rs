@@ -39,7 +39,7 @@ pub mod internal {
         cache::Cache,
         flags::{Flags, Timers},
         lookups::Lookup,
-        plan::{Freed, Memory, Plan, Step, plan},
+        plan::{Freed, Memory, Plan, Roster, Step, plan},
         prometheus::Health,
         registry::Resolved,
         world::AgentPod,

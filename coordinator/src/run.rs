@@ -16,9 +16,9 @@ use crate::{
     flags::Flags,
     leader::Term,
     lookups::Lookups,
-    plan::{Memory, Plan, PoolView, Step, plan},
+    plan::{Memory, Plan, Roster, Step, plan},
     prometheus::Query,
-    telemetry::{Events, Metrics, Transition},
+    telemetry::{Events, Metrics, Moment, Transition},
     world::{Apis, WATCHED, World},
 };
 
@@ -28,17 +28,18 @@ const MOST_NEWS_AT_ONCE: usize = 10_000;
 /// The watch shows who wrote first, usually well within this.
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 
-/// A turn costs a pass over every node, so turns are `PAUSE` apart for every `NODES_PER_PAUSE` nodes.
-/// Planning then takes the same small share of a core in a cluster of any size.
+/// A turn runs down each pool's list of nodes, so turns are `PAUSE` apart for every `NODES_PER_PAUSE` nodes.
+/// That takes the same small share of a core in a cluster of any size.
 const PAUSE: Duration = Duration::from_millis(10);
-const NODES_PER_PAUSE: usize = 64;
-/// Setting the gauges costs several such passes. It is done every so many turns' time, and at most once a second.
-const TURNS_PER_REFRESH: u32 = 10;
+const NODES_PER_PAUSE: usize = 128;
+/// The gauges are given a copy of the world every so many turns' time, and at most once a second.
+const TURNS_PER_REFRESH: u32 = 20;
 
 pub struct Leader<'a> {
     pub apis: Apis,
     pub world: World,
     pub memory: Memory,
+    roster: Roster,
     pub flags: &'a Flags,
     term: &'a Term,
     readiness: &'a Readiness,
@@ -67,6 +68,7 @@ pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readi
         apis: Apis::new(client, &flags.common.namespace).renewed_every(flags.watch_timeout),
         world: World::default(),
         memory: Memory::default(),
+        roster: Roster::default(),
         flags,
         term,
         readiness,
@@ -135,8 +137,8 @@ impl Leader<'_> {
     async fn turn(&mut self) -> (Option<Instant>, BTreeMap<String, Query>) {
         self.world.forget_departed();
         let now = self.now();
-        let Plan { first, chains, asks, views, memory, wake, blocked } =
-            plan(&self.world, &self.memory, &self.flags.timers, now);
+        let Plan { first, chains, asks, memory, wake, blocked } =
+            plan(&self.world, &mut self.roster, &self.memory, &self.flags.timers, now);
         self.memory = memory;
         if let Some(problem) = blocked {
             self.readiness.fail(PART, problem);
@@ -145,7 +147,7 @@ impl Leader<'_> {
         let mut wake = wake.map(|wake| Instant::now() + between(now, wake).min(Duration::from_secs(3600)));
         let mut note = |again: Option<Instant>| wake = wake.into_iter().chain(again).min();
 
-        note(self.tell(&views));
+        note(self.tell(now));
         self.setbacks.retain(|key, _| key.is_empty() || chains.iter().any(|(chain, _)| chain == key));
         match self.run_chain(String::new(), first).await {
             Err(retry) => note(Some(retry)),
@@ -163,11 +165,12 @@ impl Leader<'_> {
     }
 
     /// Passes on what has happened. Returns when to come back, if it is too early to set the gauges.
-    fn tell(&mut self, views: &[PoolView]) -> Option<Instant> {
+    fn tell(&mut self, now: Timestamp) -> Option<Instant> {
         let interval = (TURNS_PER_REFRESH * pause(self.world.nodes.count())).max(Duration::from_secs(1));
         let too_early = self.refreshed.map(|at| at + interval).filter(|next| *next > Instant::now());
         if too_early.is_none() {
-            self.metrics.refresh(&self.world, views);
+            let world = World { slots_in_doubt: false, transitions: Vec::new(), ..self.world.clone() };
+            self.metrics.show(Moment { world, memory: self.memory.clone(), timers: self.flags.timers.clone(), now });
             self.refreshed = Some(Instant::now());
         }
         self.metrics.follow_pools(&self.world);
@@ -217,6 +220,6 @@ impl Leader<'_> {
 mod tests {
     #[test]
     fn only_a_large_cluster_has_pauses_between_turns() {
-        assert_eq!([3, 500, 5000, usize::MAX].map(|nodes| super::pause(nodes).as_millis()), [0, 70, 780, 1000]);
+        assert_eq!([3, 500, 5000, usize::MAX].map(|nodes| super::pause(nodes).as_millis()), [0, 30, 390, 1000]);
     }
 }

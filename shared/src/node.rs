@@ -127,6 +127,11 @@ impl Node {
 }
 
 impl Ours {
+    /// The update in its record, whichever Node that record is of.
+    pub fn update(&self) -> Option<&Update> {
+        self.record.present()?.update.as_deref()
+    }
+
     /// What remains once we have given back these fields.
     pub fn undone(&self, which: &[Field]) -> Self {
         let mut ours = self.clone();

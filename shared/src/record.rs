@@ -75,7 +75,7 @@ pub struct Update {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cordoned: Option<Timestamp>,
     /// The drain timed out, and the pool says to reboot over the remaining pods.
-    #[serde(default, skip_serializing_if = "crate::targets::is_default")]
+    #[serde(default, skip_serializing_if = "crate::stored::is_default")]
     pub forced: bool,
     pub stage: Stage,
 }

@@ -63,6 +63,11 @@ pub fn to_json(document: &impl Serialize) -> String {
         .expect("our documents are structs with string keys")
 }
 
+/// For fields that are left out of what is stored.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,7 +10,7 @@ use crate::{
     labels::{Labels, Selector},
     names,
     pool::{DrainMode, OnDrainTimeout, WantedCondition},
-    stored::{Stored, Unreadable},
+    stored::{Stored, Unreadable, is_default},
     time::Clock,
     window::{Opening, Window, opening},
 };
@@ -122,10 +122,6 @@ pub struct Policy {
     pub roll_back_node: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub watchdog: bool,
-}
-
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 impl Policy {

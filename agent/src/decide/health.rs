@@ -20,7 +20,7 @@ const UNIT_POLL: Duration = Duration::from_secs(2);
 
 /// The units whose state the next decision may need.
 pub fn units_to_check(seen: &Snapshot) -> &[String] {
-    let update = seen.node.record().and_then(|record| record.update.as_ref());
+    let update = seen.node.update();
     match (update, seen.targets.present().map(|targets| targets.membership(&seen.node.labels))) {
         (Some(update), _) if !matches!(update.stage, Stage::Protecting | Stage::Draining) => &update.policy.units,
         (None, Some(Membership::Member(pool))) if is_soaking(seen, pool) => &pool.policy.units,

@@ -97,7 +97,7 @@ pub struct Staging {
     #[serde(default)]
     pub reboot_flag_before: bool,
     /// The OS is pulled and deployed, and the unit is at the images bound to it.
-    #[serde(default, skip_serializing_if = "bootc_shared::targets::is_default")]
+    #[serde(default, skip_serializing_if = "bootc_shared::stored::is_default")]
     pub deployed: bool,
 }
 

@@ -10,10 +10,11 @@ use super::{
     member::Member,
 };
 
-/// Whether a canary that had been verified has stopped being well. One that an autoscaler is taking says nothing about the image.
+/// Whether a canary that had been verified has stopped being well.
+/// One that an autoscaler is taking says nothing about the image.
 pub fn has_turned_unhealthy(member: &Member) -> bool {
-    let ailing = !member.node.ready || member.node.ours.report.reason == Some(Reason::HealthCheckFailed);
-    member.runs_target && member.update().is_none() && ailing && !member.signalled && !member.node.skip
+    let ailing = !member.ready || member.reason == Some(Reason::HealthCheckFailed);
+    member.runs_target && !member.has_update && ailing && !member.signalled && !member.skip
 }
 
 impl Pass<'_> {
@@ -38,20 +39,20 @@ impl Pass<'_> {
                 || member.update().is_some_and(|update| update.image == target.image)
         };
         let listed = |member: &Member| {
-            canary.nodes.contains(&member.node.id.uid) && member.runs_target && !member.signalled && !member.node.skip
+            member.runs_target && !member.signalled && !member.skip && canary.nodes.contains(&member.node.id.uid)
         };
         let (birds, others): (Vec<_>, Vec<_>) = members.iter().partition(|member| on_its_way(member) || listed(member));
         canary.nodes = birds.iter().map(|member| member.node.id.uid.clone()).collect();
 
-        let none_left = others.iter().all(|member| member.runs_target || member.node.skip);
+        let none_left = others.iter().all(|member| member.runs_target || member.skip);
         if birds.is_empty() {
             // Nothing to try it on: either every node runs it already, or the pool is empty and proves nothing.
-            let passed = may_pass && none_left && others.iter().any(|member| member.runs_target && member.node.ready);
+            let passed = may_pass && none_left && others.iter().any(|member| member.runs_target && member.ready);
             return Some(CanaryStatus { passed, ..CanaryStatus::default() });
         }
         if !may_soak
             || !(birds.len() >= wanted.nodes || none_left)
-            || birds.iter().any(|member| !member.runs_target || member.update().is_some())
+            || birds.iter().any(|member| !member.runs_target || member.has_update)
         {
             return Some(CanaryStatus { soaking_since: None, ..canary });
         }

@@ -80,7 +80,7 @@ impl<'a> Draft<'a> {
     fn follow_spec(&mut self, settings: &Settings, world: &World) {
         let entry = self.entry.get_or_insert_default();
         (entry.name, entry.uid) = (self.pool.id.name.clone(), self.pool.id.uid.clone());
-        entry.alone = world.nodes.iter().nth(1).is_none();
+        entry.alone = world.nodes.count() <= 1;
         let lookup = world.lookups.get(&self.pool.id.uid);
         let secret = settings.pull_secret.as_ref().map(|secret| world.secrets.get(secret));
         let known = entry.target.as_ref().filter(|_| entry.source == settings.source);
@@ -166,7 +166,8 @@ pub fn keep_within_limit(drafts: &mut [Draft], previous: Option<&Targets>) {
         }
         let limit = TARGETS_LIMIT >> 10;
         draft.trouble = Some(Trouble::InvalidSpec(format!(
-            "spec: all pools together would take more than {limit} KiB of the ConfigMap bootc-targets; use shorter selectors or fewer pools"
+            "spec: all pools together would take more than {limit} KiB of the ConfigMap bootc-targets; \
+             use shorter selectors or fewer pools"
         )));
         draft.entry = before.cloned();
         draft.set_hold();

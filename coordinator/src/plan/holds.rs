@@ -69,10 +69,11 @@ fn other_pools(Rollout { settings, entry, target, targets, .. }: &Rollout, world
         let digest = theirs.and_then(|theirs| theirs.target.as_ref()).map(Target::digest);
         // Two pools on one tag see it move at different times.
         let behind = theirs.is_some_and(|theirs| theirs.source == entry.source) && digest != Some(target.digest());
+        // Not `UpToDate`, which every node that joins that pool would switch off for a while.
+        let deployed = digest.is_some_and(|digest| status.deployed_digest == Some(digest.to_string()));
         status.observed_generation == other.generation
-            // Not `UpToDate`, which every node that joins that pool would switch off for a while.
-&& digest.is_some_and(|digest| status.deployed_digest == Some(digest.to_string()))
-&& status.canary.as_ref().is_none_or(|canary| canary.passed || canary.nodes.is_empty())
+            && deployed
+            && status.canary.as_ref().is_none_or(|canary| canary.passed || canary.nodes.is_empty())
             && status.conditions.iter().all(|condition| condition.kind != "Stalled" || condition.status != "True")
             && !behind
     };

@@ -91,7 +91,9 @@ impl Pass<'_> {
             ledger.resume();
         }
 
-        for member @ Member { node, .. } in members {
+        let is_suspect = |member: &&Member| member.has_failures || member.is_stuck() || has_turned_unhealthy(member);
+        for member in members.iter().filter(is_suspect) {
+            let node = &*member.node;
             let retry = retry_of(node, Some(entry));
             let reported = node
                 .record()
@@ -139,7 +141,7 @@ fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger
         stuck.count() >= cap(lane, settings, entry, members).max(1)
     };
     let left: Vec<_> =
-        members.iter().filter(|member| !member.node.skip && (!member.runs_target || member.is_stuck())).collect();
+        members.iter().filter(|member| !member.skip && (!member.runs_target || member.is_stuck())).collect();
 
     if settings.canary.is_some() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed) {
         Some("its canary failed".to_owned())
@@ -154,7 +156,7 @@ fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger
     }
 }
 
-/// Moves the entry's good images on, or back from a bad one. The target is `cleared` if no rule of `holds` objects to it.
+/// Moves the entry's good images on, or back from a bad one. The target is `cleared` if nothing in `holds` objects.
 pub fn follow_good_images(
     entry: &mut Entry,
     members: &[Member],
@@ -164,15 +166,14 @@ pub fn follow_good_images(
 ) {
     let Some(target) = &entry.target else { return };
     let is_bad = |digest: &Digest| Some(digest) == rejected || (ledger.halt.is_some() && digest == target.digest());
-    let healthy =
-        || members.iter().filter(|member| member.node.ready && member.update().is_none() && !member.contested);
+    let healthy = || members.iter().filter(|member| member.ready && !member.has_update && !member.contested);
 
     entry.previous_good.take_if(|image| is_bad(image.digest()));
     if entry.last_good.take_if(|image| is_bad(image.digest())).is_some() {
         entry.last_good = entry.previous_good.take();
     }
     // Joining nodes are sent to the good image, so one stray node must not carry an image past its holds.
-    let cleared = cleared || members.iter().all(|member| member.runs_target || member.node.skip);
+    let cleared = cleared || members.iter().all(|member| member.runs_target || member.skip);
     let passed = ledger.canary.as_ref().is_none_or(|canary| canary.passed);
     if entry.last_good.as_ref().is_some_and(|good| good.digest() == target.digest()) {
         entry.last_good = Some(target.clone());
@@ -196,7 +197,7 @@ fn infer<'a>(
     is_usable: impl Fn(&PinnedImage) -> bool,
 ) {
     let mut counts = BTreeMap::<_, usize>::new();
-    for Member { node, .. } in members {
+    for node in members.map(|member| &member.node) {
         let architecture = node.labels.get("kubernetes.io/arch").unwrap_or("amd64");
         if good.as_ref().is_none_or(|good| good.lacks(architecture)) {
             *counts.entry((architecture, node.ours.report.booted_image.as_deref())).or_default() += 1;

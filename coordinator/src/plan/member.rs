@@ -1,42 +1,46 @@
-//! The facts about one of a pool's nodes that the rules ask for.
+//! One of a pool's nodes in this turn: its profile, and what depends on the slots or the time.
 
 use bootc_shared::{
-    image::{Digest, Target},
+    image::Digest,
     node::Node,
     record::{Retry, Stage, Update},
-    report::Reason,
-    signal::signal,
+    report::Phase,
     slot::Slot,
-    targets::{Entry, Membership, Targets},
+    targets::Entry,
 };
 
-use super::{Pass, memory::Fact};
+use super::{Pass, memory::Fact, profile::Profile, roster::position};
 
 #[derive(Clone, Debug)]
 pub struct Member<'a> {
-    pub node: &'a Node,
-    pub gated: bool,
-    /// Another pool selects it too.
-    pub contested: bool,
-    pub runs_target: bool,
+    profile: &'a Profile,
     /// Its slot, of any pool.
     pub slot: Option<&'a Slot>,
-    /// An autoscaler is taking it.
-    pub signalled: bool,
-    pub drifted: bool,
     /// It declined a slot a moment ago.
     pub backing_off: bool,
     /// The digest into which it has been rebooting for longer than the timeout.
     pub timed_out_on: Option<&'a Digest>,
 }
 
-impl<'a> Member<'a> {
-    pub fn update(&self) -> Option<&'a Update> {
-        self.node.record()?.update.as_deref()
+impl std::ops::Deref for Member<'_> {
+    type Target = Profile;
+
+    fn deref(&self) -> &Profile {
+        self.profile
+    }
+}
+
+impl Member<'_> {
+    pub fn update(&self) -> Option<&Update> {
+        if self.has_update { self.node.update() } else { None }
     }
 
     pub fn is_busy(&self) -> bool {
-        is_busy(self.node, self.slot)
+        is_busy(self.slot, self.has_update, self.phase)
+    }
+
+    pub fn is_down(&self) -> bool {
+        !self.ready || self.cordoned
     }
 
     /// Rebooted, and neither back in time nor healthy.
@@ -49,16 +53,8 @@ impl<'a> Member<'a> {
 }
 
 /// In an update, with or without its Lease.
-pub fn is_busy(node: &Node, slot: Option<&Slot>) -> bool {
-    slot.is_some()
-        || node.record().is_some_and(|record| record.update.is_some())
-        || node.ours.report.phase.is_some_and(|phase| phase.is_disruptive())
-}
-
-pub fn is_control_plane(node: &Node) -> bool {
-    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
-        .iter()
-        .any(|role| node.labels.get(role).is_some())
+pub fn is_busy(slot: Option<&Slot>, has_update: bool, phase: Option<Phase>) -> bool {
+    slot.is_some() || has_update || phase.is_some_and(Phase::is_disruptive)
 }
 
 pub fn retry_of(node: &Node, entry: Option<&Entry>) -> Retry {
@@ -67,40 +63,29 @@ pub fn retry_of(node: &Node, entry: Option<&Entry>) -> Retry {
 
 impl<'a> Pass<'a> {
     /// In the order of their names.
-    pub(super) fn members(&mut self, entry: &Entry, targets: &Targets) -> Vec<Member<'a>> {
-        let Some(target) = &entry.target else { return Vec::new() };
-        let image = target.image.to_string();
-        let selected = self.world.nodes.iter().filter(|node| entry.selector.matches(&node.labels));
-        let mut members: Vec<_> = selected
-            .map(|node| {
-                let claim = self.world.claim_of(node);
-                Member {
-                    node,
-                    gated: node.is_gated(),
-                    contested: targets.pools.len() > 1
-                        && matches!(targets.membership(&node.labels), Membership::Conflict(_)),
-                    runs_target: runs(node, target, &image),
-                    slot: self.slots.get(node.id.uid.as_str()).copied(),
-                    signalled: signal(node, claim, self.clock.now).is_some(),
-                    drifted: claim.is_some_and(|claim| claim.drifted),
-                    backing_off: self
-                        .before
-                        .declines
-                        .get(&node.id.uid)
-                        .is_some_and(|(_, until)| !self.clock.reached(*until)),
-                    timed_out_on: self.reboot_timed_out(node, Some(entry)),
-                }
-            })
+    pub(super) fn members(&mut self, entry: &Entry) -> Vec<Member<'a>> {
+        let (world, profiles) = (self.world, self.roster.of(&entry.uid));
+        let mut members: Vec<_> = profiles
+            .iter()
+            .map(|profile| Member { profile, slot: None, backing_off: false, timed_out_on: None })
             .collect();
-        members.sort_unstable_by_key(|member| &member.node.id.name);
+        let index = |uid: &str| position(profiles, world.nodes.get(uid)?).ok();
+        for (index, slot) in self.slots.iter().filter_map(|(uid, slot)| Some((index(uid)?, *slot))) {
+            members[index].slot = Some(slot);
+        }
+        for (index, until) in self.before.declines.iter().filter_map(|(uid, (_, until))| Some((index(uid)?, *until))) {
+            members[index].backing_off = !self.clock.reached(until);
+        }
+        for member in members.iter_mut().filter(|member| member.is_busy()) {
+            member.timed_out_on = self.reboot_timed_out(&member.profile.node, Some(entry));
+        }
         members
     }
 
     /// The timeout runs from the fence. The Node's record stands in for a Lease that was deleted.
     pub(super) fn reboot_timed_out(&mut self, node: &'a Node, entry: Option<&Entry>) -> Option<&'a Digest> {
-        let update = node.record().and_then(|record| record.update.as_deref());
         let fenced = self.slots.get(node.id.uid.as_str()).copied().filter(|slot| slot.fenced && slot.outcome.is_none());
-        let (image, policy) = match update {
+        let (image, policy) = match node.update() {
             Some(update) => match update.stage {
                 Stage::Committed { .. } | Stage::RollingBack { .. } | Stage::Broken { .. } => {
                     (&update.image, &update.policy)
@@ -115,11 +100,4 @@ impl<'a> Pass<'a> {
             Fact::Rebooting { node: node.id.uid.clone(), into: image.digest.clone(), retry: retry_of(node, entry) };
         self.has_lasted(fact, policy.reboot_timeout()?).then_some(&image.digest)
     }
-}
-
-fn runs(node: &Node, target: &Target, image: &str) -> bool {
-    let report = &node.ours.report;
-    // The agent also knows the manifest behind the digest that it reports.
-    (report.reason == Some(Reason::RunsTarget) && report.desired_image.as_deref() == Some(image))
-        || report.booted_digest().is_some_and(|digest| target.includes(&digest))
 }

@@ -2,7 +2,7 @@
 //!
 //! For each pool: `entry` settles its target, `holders` looks after its slots,
 //! `ledger` counts its failures, `holds` and `canary` say whether it may go on,
-//! `queue` picks who goes next, and `status` tells.
+//! `queue` picks who goes next, and `status` tells. They see a node as a `member`.
 
 mod canary;
 mod entry;
@@ -12,13 +12,16 @@ mod holds;
 mod ledger;
 mod member;
 mod memory;
+mod profile;
 mod queue;
+mod roster;
 mod stand_in;
 mod status;
 #[cfg(test)]
 mod tests;
+mod view;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use bootc_shared::{
     api::Id,
@@ -26,8 +29,8 @@ use bootc_shared::{
     names::POOL_FINALIZER,
     node::{Node, Ours},
     pool::PoolStatus,
-    report::{Cause, Reason},
-    slot::{Lane, Offer, Slot},
+    report::Reason,
+    slot::{Offer, Slot},
     stored::{Stored, Unreadable},
     targets::{Entry, Hold, Targets},
     time::Clock,
@@ -38,14 +41,17 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 pub use memory::Memory;
 pub use queue::{Verdict, Wait};
+pub use roster::Roster;
+pub use view::PoolView;
 
 use self::{
     canary::canary_hold,
     entry::Draft,
     holds::{Held, Rollout, retreat},
     ledger::Ledger,
-    member::{Member, is_busy, is_control_plane},
+    member::{Member, is_busy},
     memory::Fact,
+    profile::Aim,
     queue::Queue,
     status::Outlook,
 };
@@ -79,25 +85,6 @@ pub enum Step {
     },
 }
 
-/// What the rules found for one pool, for those who explain it.
-#[derive(Clone, Debug)]
-pub struct PoolView {
-    pub name: String,
-    pub uid: String,
-    pub target: Option<Target>,
-    pub cap: usize,
-    pub invalid: Option<String>,
-    pub halt: Option<String>,
-    /// By Node UID.
-    pub nodes: Vec<(String, Verdict)>,
-    /// What holds the whole rollout, apart from a pause, a halt or a mistake.
-    pub obstacles: Vec<Cause>,
-    /// The nodes that are down for reasons that are not ours, and count.
-    pub outages: Vec<String>,
-    pub overdue: Vec<String>,
-    pub control_planes_down: Vec<String>,
-}
-
 #[derive(Default)]
 pub struct Plan {
     /// The steps that all others rely on.
@@ -106,7 +93,6 @@ pub struct Plan {
     pub chains: Vec<(String, Vec<Step>)>,
     /// The health queries to put, by pool UID.
     pub asks: BTreeMap<String, Query>,
-    pub views: Vec<PoolView>,
     pub memory: Memory,
     pub wake: Option<Timestamp>,
     /// Why nothing may be done.
@@ -116,23 +102,41 @@ pub struct Plan {
 /// One run through the rules.
 struct Pass<'a> {
     world: &'a World,
+    roster: &'a Roster,
     timers: &'a Timers,
     clock: Clock,
     before: &'a Memory,
     memory: Memory,
     /// By the holder's UID.
     slots: HashMap<&'a str, &'a Slot>,
-    /// The names of the nodes that have a Ready agent pod.
-    agents: HashSet<&'a str>,
     /// The UIDs of the control-plane nodes that are not Ready or are updating, grants of this pass included.
     control_planes_down: Vec<String>,
     asks: BTreeMap<String, Query>,
     /// By pool UID: what its health query objects to.
     unhealthy: BTreeMap<String, String>,
-    views: Vec<PoolView>,
+    /// Only for those who ask, since they take time in a large pool.
+    views: Option<&'a mut Vec<PoolView>>,
 }
 
-pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> Plan {
+pub fn plan(world: &World, roster: &mut Roster, memory: &Memory, timers: &Timers, now: Timestamp) -> Plan {
+    run(world, roster, memory, timers, now, None)
+}
+
+/// What the same plan rests on, for each pool.
+pub fn explain(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> Vec<PoolView> {
+    let mut views = Vec::new();
+    run(world, &mut Roster::default(), memory, timers, now, Some(&mut views));
+    views
+}
+
+fn run(
+    world: &World,
+    roster: &mut Roster,
+    memory: &Memory,
+    timers: &Timers,
+    now: Timestamp,
+    views: Option<&mut Vec<PoolView>>,
+) -> Plan {
     let unchanged = || Plan { memory: memory.clone(), ..Plan::default() };
     let published = world.targets.only().map(|map| &map.targets);
     if let Some(Stored::Unreadable(problem @ Unreadable::Newer(_))) = published {
@@ -145,24 +149,6 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
         return Plan { first: vec![Step::ListSlots], ..unchanged() };
     }
     let published = published.and_then(Stored::present);
-    let slots: HashMap<_, _> = world.slots.iter().map(|slot| (slot.node_uid.as_str(), slot)).collect();
-    let down = world.nodes.iter().filter(|node| {
-        (!node.ready || is_busy(node, slots.get(node.id.uid.as_str()).copied())) && is_control_plane(node)
-    });
-    let mut pass = Pass {
-        control_planes_down: down.map(|node| node.id.uid.clone()).collect(),
-        asks: BTreeMap::new(),
-        unhealthy: BTreeMap::new(),
-        views: Vec::new(),
-        world,
-        timers,
-        clock: Clock::at(now),
-        before: memory,
-        memory: memory.carried_over(world),
-        slots,
-        agents: world.agents.iter().filter(|pod| pod.ready).map(|pod| pod.node.as_str()).collect(),
-    };
-
     // What we remember outlives damage to the ConfigMap, and edits by hand.
     let previous = memory.targets.as_ref().or(published);
     let mut pools: Vec<_> = world.pools.iter().collect();
@@ -173,13 +159,34 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
     entry::keep_within_limit(&mut drafts, previous);
     let entries = |drafts: &[Draft]| Targets { pools: drafts.iter().filter_map(|draft| draft.entry.clone()).collect() };
 
+    roster.follow(world, drafts.iter().filter_map(Aim::of).collect());
+    let slots: HashMap<_, _> = world.slots.iter().map(|slot| (slot.node_uid.as_str(), slot)).collect();
+    let down = roster.control_planes.iter().filter_map(|uid| world.nodes.get(uid)).filter(|node| {
+        !node.ready
+            || is_busy(slots.get(node.id.uid.as_str()).copied(), node.update().is_some(), node.ours.report.phase)
+    });
+    let mut pass = Pass {
+        control_planes_down: down.map(|node| node.id.uid.clone()).collect(),
+        asks: BTreeMap::new(),
+        unhealthy: BTreeMap::new(),
+        views,
+        world,
+        roster,
+        timers,
+        clock: Clock::at(now),
+        before: memory,
+        memory: memory.carried_over(world),
+        slots,
+    };
+
     let selecting = entries(&drafts);
     let mut chains: Vec<_> =
         drafts.iter_mut().map(|draft| (draft.pool.id.uid.clone(), pass.serve(draft, &selecting))).collect();
     let orphans = world.slots.iter().filter(|slot| world.pools.get(&slot.pool_uid).is_none());
     chains.extend(orphans.map(|slot| (slot.id.uid.clone(), pass.holder(slot, None).step.into_iter().collect())));
     let targets = entries(&drafts);
-    chains.extend(world.nodes.iter().filter_map(|node| Some((node.id.uid.clone(), pass.stand_in(node, &targets)?))));
+    let unattended = roster.unattended.iter().filter_map(|uid| world.nodes.get(uid));
+    chains.extend(unattended.filter_map(|node| Some((node.id.uid.clone(), pass.stand_in(node, &targets)?))));
 
     let mut first = Vec::new();
     let copies: BTreeMap<_, _> =
@@ -192,15 +199,7 @@ pub fn plan(world: &World, memory: &Memory, timers: &Timers, now: Timestamp) -> 
         first.push(Step::Publish(targets.clone()));
     }
     pass.memory.targets = Some(targets);
-    Plan {
-        first,
-        chains,
-        asks: pass.asks,
-        views: pass.views,
-        memory: pass.memory,
-        wake: pass.clock.wake,
-        blocked: None,
-    }
+    Plan { first, chains, asks: pass.asks, memory: pass.memory, wake: pass.clock.wake, blocked: None }
 }
 
 impl<'a> Pass<'a> {
@@ -220,7 +219,7 @@ impl<'a> Pass<'a> {
             return self.dissolve(pool, holders);
         }
 
-        let members = draft.entry.as_ref().map_or(Vec::new(), |entry| self.members(entry, selecting));
+        let members = draft.entry.as_ref().map_or(Vec::new(), |entry| self.members(entry));
         let mut ledger = self.ledger(draft, &members, &holders);
         let held = self.hold(draft, &members, &mut ledger, selecting);
         let window = draft.entry.as_ref().and_then(|entry| entry.shut_until(false, &mut self.clock));
@@ -255,8 +254,10 @@ impl<'a> Pass<'a> {
             obstacles: &obstacles,
             next_window: window.flatten(),
         };
-        let down = self.control_planes_down.iter().filter_map(|uid| Some(self.world.nodes.get(uid)?.id.name.clone()));
-        self.views.push(view(draft, &outlook, down.collect()));
+        if let Some(views) = &mut self.views {
+            let down = self.control_planes_down.iter().filter_map(|uid| self.world.nodes.get(uid));
+            views.push(view::view(draft, &outlook, down.map(|node| node.id.name.clone()).collect()));
+        }
         let status = self.status(draft, &outlook);
         let mut steps: Vec<_> = self.status_step(pool, status).into_iter().collect();
         steps.extend(holders.iter().filter_map(|holder| self.take_back(holder.slot, draft.entry.as_ref())));
@@ -306,7 +307,7 @@ impl<'a> Pass<'a> {
                 health::Verdict::Unknown | health::Verdict::Unhealthy(_) => {
                     for (member, verdict) in checked {
                         *verdict = Verdict::Wait(Wait::HealthCheck);
-                        withheld.extend(member.node.ready.then_some(&member.node.id.uid));
+                        withheld.extend(member.ready.then_some(&member.node.id.uid));
                     }
                 }
             }
@@ -337,34 +338,6 @@ impl<'a> Pass<'a> {
         let mut steps: Vec<_> = slots.collect();
         steps.extend(self.status_step(pool, status));
         steps
-    }
-}
-
-fn view(draft: &Draft, outlook: &Outlook, control_planes_down: Vec<String>) -> PoolView {
-    let rules = draft.settings().zip(draft.entry.as_ref());
-    let counted = rules.is_some_and(|(settings, _)| settings.count_other_outages);
-    let down =
-        |member: &&Member| (counted && queue::is_other_outage(member)) || (member.is_busy() && member.slot.is_none());
-    PoolView {
-        name: draft.pool.id.name.clone(),
-        uid: draft.pool.id.uid.clone(),
-        target: draft.entry.as_ref().and_then(|entry| entry.target.clone()),
-        cap: rules.map_or(0, |(settings, entry)| queue::cap(Lane::Update, settings, entry, outlook.members)),
-        nodes: outlook.verdicts.iter().map(|(member, verdict)| (member.node.id.uid.clone(), verdict.clone())).collect(),
-        obstacles: outlook.obstacles.to_vec(),
-        invalid: match &draft.trouble {
-            Some(entry::Trouble::InvalidSpec(problem)) => Some(problem.clone()),
-            _ => None,
-        },
-        halt: outlook.ledger.halt.clone(),
-        control_planes_down,
-        outages: outlook.members.iter().filter(down).map(|member| member.node.id.name.clone()).collect(),
-        overdue: outlook
-            .holders
-            .iter()
-            .filter(|holder| holder.overdue)
-            .map(|holder| holder.slot.node.clone())
-            .collect(),
     }
 }
 

@@ -5,16 +5,12 @@ use std::collections::BTreeSet;
 use bootc_shared::{
     image::Target,
     node::Node,
-    owned::Field,
     report::{Phase, Reason},
     slot::{Lane, Slot},
     targets::{Entry, Hold},
 };
 
-use super::{
-    ledger::Ledger,
-    member::{Member, is_control_plane},
-};
+use super::{ledger::Ledger, member::Member};
 use crate::pool::Settings;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,13 +101,9 @@ pub fn cap(lane: Lane, settings: &Settings, entry: &Entry, members: &[Member]) -
     }
 }
 
-fn is_down(node: &Node) -> bool {
-    !node.ready || node.ours.fields.is_on(Field::Cordon)
-}
-
 /// Down for a reason that is not ours.
 pub fn is_other_outage(member: &Member) -> bool {
-    is_down(member.node) && !member.is_busy() && !member.gated && !member.node.skip && !member.signalled
+    member.is_down() && !member.is_busy() && !member.gated && !member.skip && !member.signalled
 }
 
 impl<'a> Queue<'a> {
@@ -119,31 +111,19 @@ impl<'a> Queue<'a> {
     pub fn verdicts(&mut self) -> Vec<(&'a Member<'a>, Verdict)> {
         let mut verdicts = Vec::with_capacity(self.members.len());
         let mut line = Vec::new();
-        let goals = [false, true].map(|gated| self.entry.goal(gated).map(|goal| goal.image.to_string()));
         for member in self.members {
-            match self.obstacle(member, &goals[usize::from(member.gated)]) {
+            match self.obstacle(member) {
                 Some(wait) => verdicts.push((member, Verdict::Wait(wait))),
                 None => line.push(member),
             }
         }
         // Karpenter will replace a drifted node anyway. Members come in name order, which breaks ties.
-        let begun: BTreeSet<_> = self
-            .members
-            .iter()
-            .filter(|member| member.runs_target && !member.gated)
-            .map(|member| self.domain(member))
-            .collect();
-        line.sort_by_key(|member| {
-            let waiting_since = member.node.record().and_then(|record| record.waiting_since);
-            (!is_other_outage(member), !begun.contains(self.domain(member)), member.drifted, waiting_since)
+        let begun = self.domains(|member| member.runs_target && !member.gated);
+        line.sort_by_cached_key(|member| {
+            (!is_other_outage(member), !begun.contains(&member.domain), member.drifted, member.waiting_since)
         });
 
-        let mut domains: BTreeSet<_> = self
-            .members
-            .iter()
-            .filter(|member| member.is_busy() && self.counts(member))
-            .map(|member| self.domain(member))
-            .collect();
+        let mut domains = self.domains(|member| member.is_busy() && self.counts(member));
         let canary = self.ledger.canary.as_ref().filter(|canary| !canary.passed).zip(self.settings.canary.as_ref());
         let mut canary_room =
             canary.map_or(usize::MAX, |(canary, wanted)| wanted.nodes.saturating_sub(canary.nodes.len()));
@@ -160,9 +140,9 @@ impl<'a> Queue<'a> {
                 let (uid, tries_target) = (&member.node.id.uid, self.aims_at_target(member));
                 let wait = if tries_target && canary_room == 0 {
                     Some(Wait::Canary)
-                } else if is_control_plane(member.node) && self.control_planes_down.iter().any(|down| down != uid) {
+                } else if member.control_plane && self.control_planes_down.iter().any(|down| down != uid) {
                     Some(Wait::ControlPlane)
-                } else if lane == Lane::Update && domains.iter().any(|domain| *domain != self.domain(member)) {
+                } else if lane == Lane::Update && domains.iter().any(|domain| *domain != member.domain) {
                     Some(Wait::OtherDomain)
                 } else {
                     (cost > 0 && unavailable >= cap && free.peek().is_some()).then_some(Wait::BudgetUsed)
@@ -172,8 +152,8 @@ impl<'a> Queue<'a> {
                 if matches!(verdict, Verdict::Grant(_)) {
                     unavailable += cost;
                     canary_room -= usize::from(tries_target);
-                    domains.extend((lane == Lane::Update).then(|| self.domain(member)));
-                    self.control_planes_down.extend(is_control_plane(member.node).then(|| uid.clone()));
+                    domains.extend((lane == Lane::Update).then_some(member.domain));
+                    self.control_planes_down.extend(member.control_plane.then(|| uid.clone()));
                 }
                 verdicts.push((member, verdict));
             }
@@ -181,9 +161,10 @@ impl<'a> Queue<'a> {
         verdicts
     }
 
-    /// Without a `topologyKey` there is one domain; nodes that lack the label share one too.
-    fn domain(&self, member: &Member<'a>) -> &'a str {
-        self.settings.topology_key.as_ref().and_then(|key| member.node.labels.get(key)).unwrap_or_default()
+    fn domains(&self, of: impl Fn(&&Member) -> bool) -> BTreeSet<u64> {
+        let mut domains = BTreeSet::new();
+        domains.extend(self.members.iter().filter(of).map(|member| member.domain));
+        domains
     }
 
     /// As opposed to the last good image.
@@ -191,32 +172,42 @@ impl<'a> Queue<'a> {
         self.entry.goal(member.gated).map(Target::digest) == self.entry.target.as_ref().map(Target::digest)
     }
 
+    fn has_staged_goal(&self, member: &Member) -> bool {
+        let goal = self.entry.goal(member.gated).map(|goal| &goal.image);
+        let desires_goal = || {
+            if goal == self.entry.target.as_ref().map(|target| &target.image) {
+                member.desires_target
+            } else {
+                member.node.ours.report.desired_image == goal.map(ToString::to_string)
+            }
+        };
+        member.adopted && member.phase == Some(Phase::Staged) && desires_goal()
+    }
+
     /// What keeps a node out of the line, most important first.
-    fn obstacle(&self, member: &Member, goal: &Option<String>) -> Option<Wait> {
-        let (node, report) = (member.node, &member.node.ours.report);
+    fn obstacle(&self, member: &Member) -> Option<Wait> {
         let aims_at_target = self.aims_at_target(member);
-        let adopted = node.record().is_some_and(|record| record.pool_uid.as_ref() == Some(&self.entry.uid));
         Some(if member.is_busy() {
             Wait::Updating
         } else if member.contested {
             Wait::Contested
         } else if member.runs_target && aims_at_target {
             Wait::UpToDate
-        } else if node.skip {
+        } else if member.skip {
             Wait::Skipped
-        } else if aims_at_target && self.ledger.has_failed(&node.id.uid) {
+        } else if aims_at_target && self.ledger.has_failed(&member.node.id.uid) {
             Wait::Failed
         } else if let Some(hold) = self.entry.hold_on(member.gated) {
             Wait::Held(hold)
         } else if member.signalled {
             Wait::Signalled
-        } else if !adopted || report.phase != Some(Phase::Staged) || report.desired_image != *goal {
+        } else if !self.has_staged_goal(member) {
             Wait::NotStaged
         } else if self.window_shut && !member.gated {
             Wait::OutsideWindow
         // When a window opens, the turn goes to the longest waiting, not to the first to notice.
-        } else if !matches!(report.reason, Some(Reason::WaitingForSlot | Reason::OutsideWindow)) {
-            report.reason.clone().map_or(Wait::NotStaged, Wait::Deferred)
+        } else if !matches!(member.reason, Some(Reason::WaitingForSlot | Reason::OutsideWindow)) {
+            member.reason.clone().map_or(Wait::NotStaged, Wait::Deferred)
         } else if member.backing_off {
             Wait::BackingOff
         } else {
@@ -227,11 +218,10 @@ impl<'a> Queue<'a> {
     /// Whether a node counts against `maxUnavailable`.
     fn counts(&self, member: &Member) -> bool {
         // One that has just been admitted may still hold its join slot, and is no outage for that.
-        let only_joining = member.update().is_none()
-            && member.slot.is_some_and(|slot| slot.lane == Lane::Join)
-            && !is_down(member.node);
+        let only_joining =
+            !member.has_update && member.slot.is_some_and(|slot| slot.lane == Lane::Join) && !member.is_down();
         let ours = member.is_busy() && !only_joining && (member.slot.is_some() || !member.signalled);
-        !member.gated && !member.node.skip && (ours || (self.settings.count_other_outages && is_other_outage(member)))
+        !member.gated && !member.skip && (ours || (self.settings.count_other_outages && is_other_outage(member)))
     }
 
     fn unavailable(&self) -> usize {

@@ -11,12 +11,15 @@ use bootc_shared::{
 
 use super::{Pass, Step, memory::Fact};
 
+/// Whether the node carries things of ours, and may have no agent to look after them.
+pub fn is_unattended(node: &Node, has_agent: bool) -> bool {
+    let untouched = node.ours.report == Report::default() && node.ours.record == Stored::Absent;
+    !(untouched || (node.ready && has_agent))
+}
+
 impl<'a> Pass<'a> {
+    /// For a node that [`is_unattended`].
     pub(super) fn stand_in(&mut self, node: &'a Node, targets: &Targets) -> Option<Vec<Step>> {
-        let untouched = node.ours.report == Report::default() && node.ours.record == Stored::Absent;
-        if untouched || (node.ready && self.agents.contains(node.id.name.as_str())) {
-            return None;
-        }
         let last_step = node.update().map(|update| (update.started, node.ours.report.since));
         let absent =
             self.has_lasted(Fact::AgentAbsent { node: node.id.uid.clone(), last_step }, self.timers.agent_gone_after);

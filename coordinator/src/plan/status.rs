@@ -51,18 +51,17 @@ enum State {
 }
 
 fn state(member: &Member, ledger: &Ledger) -> State {
-    let report = &member.node.ours.report;
-    let failed = report.phase == Some(Phase::Failed)
+    let failed = member.phase == Some(Phase::Failed)
         || member.is_stuck()
-        || (ledger.has_failed(&member.node.id.uid) && !member.runs_target);
-    if member.node.skip && !member.runs_target && !member.is_busy() {
+        || (!member.runs_target && ledger.has_failed(&member.node.id.uid));
+    if member.skip && !member.runs_target && !member.is_busy() {
         State::Skipped
-    } else if failed || member.contested || report.reason.as_ref().is_some_and(Reason::is_fault) {
+    } else if failed || member.contested || member.reason.as_ref().is_some_and(Reason::is_fault) {
         State::Degraded
     } else if member.runs_target {
         State::Updated
     } else {
-        match report.phase {
+        match member.phase {
             Some(Phase::Staging) => State::Staging,
             Some(Phase::Staged) => State::Staged,
             Some(Phase::Draining | Phase::Rebooting | Phase::Verifying) => State::Rebooting,
@@ -96,13 +95,14 @@ impl Pass<'_> {
         let up_to_date = deployed && !unusable && !draft.pending;
 
         let mut progress = format!(
-            "{updated}/{} updated; {pending} pending, {staging} staging, {staged} staged, {rebooting} rebooting, {degraded} degraded",
+            "{updated}/{} updated; {pending} pending, {staging} staging, {staged} staged, {rebooting} rebooting, \
+             {degraded} degraded",
             members.len()
         );
         progress.extend((skipped > 0).then(|| format!(", {skipped} skipped")));
         let obstacles = if up_to_date { &[] } else { outlook.obstacles };
         progress.extend(obstacles.iter().map(|obstacle| format!(". {}", obstacle.message)));
-        progress.extend(self.waits(members, holders, verdicts).iter().map(|wait| format!(". {wait}")));
+        progress.extend(waits(members, holders, verdicts).iter().map(|wait| format!(". {wait}")));
         let all_blocked = self.all_blocked_by_budgets(members, holders);
         let pace = match () {
             () if up_to_date => "AllUpdated",
@@ -179,48 +179,6 @@ impl Pass<'_> {
         due.then(|| Step::SetStatus(pool.id.clone(), Box::new(status)))
     }
 
-    /// What slows the rollout, each with its culprits.
-    fn waits(&self, members: &[Member], holders: &[Holder], verdicts: &[(&Member, Verdict)]) -> Vec<String> {
-        let name = |member: &Member| member.node.id.name.clone();
-        let budget_used = verdicts.iter().any(|(_, verdict)| *verdict == Verdict::Wait(Wait::BudgetUsed));
-        let down = members.iter().filter(|_| budget_used).filter_map(|member| {
-            let why = if member.is_busy() {
-                "updating without a slot"
-            } else if member.node.ready {
-                "cordoned"
-            } else {
-                "NotReady"
-            };
-            (is_other_outage(member) || (member.is_busy() && member.slot.is_none()))
-                .then(|| format!("{} ({why})", name(member)))
-        });
-        let deferred = verdicts.iter().filter_map(|(member, verdict)| match verdict {
-            Verdict::Wait(Wait::Deferred(reason)) => Some(format!("{} ({reason})", name(member))),
-            Verdict::Wait(Wait::ControlPlane) => {
-                Some(format!("{} (another control-plane node is down or updating)", name(member)))
-            }
-            Verdict::Wait(Wait::Signalled) => Some(format!("{} ({})", name(member), Reason::AutoscalerSignal)),
-            _ => None,
-        });
-        let overdue = holders.iter().filter(|holder| holder.overdue).map(|holder| holder.slot.node.clone());
-        let blocked = members.iter().filter(|member| is_blocked_by_budget(member)).map(|member| explained(member));
-        let agentless = members.iter().filter(|member| {
-            member.node.ours.report.phase.is_none() && !self.agents.contains(member.node.id.name.as_str())
-        });
-        let lists = [
-            ("Unavailable nodes use up maxUnavailable", some_of(down)),
-            ("Slots overdue", some_of(overdue)),
-            ("Drains blocked", some_of(blocked)),
-            ("Deferred", some_of(deferred)),
-            ("No agent", some_of(agentless.map(name))),
-        ];
-        lists
-            .into_iter()
-            .filter(|(_, names)| !names.is_empty())
-            .map(|(what, names)| format!("{what}: {names}"))
-            .collect()
-    }
-
     fn all_blocked_by_budgets(&mut self, members: &[Member], holders: &[Holder]) -> bool {
         let blocked = members.iter().filter(|member| member.slot.is_some() && is_blocked_by_budget(member));
         let long = blocked
@@ -229,8 +187,44 @@ impl Pass<'_> {
     }
 }
 
+/// What slows the rollout, each with its culprits.
+fn waits(members: &[Member], holders: &[Holder], verdicts: &[(&Member, Verdict)]) -> Vec<String> {
+    let name = |member: &Member| member.node.id.name.clone();
+    let budget_used = verdicts.iter().any(|(_, verdict)| *verdict == Verdict::Wait(Wait::BudgetUsed));
+    let down = members.iter().filter(|_| budget_used).filter_map(|member| {
+        let why = if member.is_busy() {
+            "updating without a slot"
+        } else if member.ready {
+            "cordoned"
+        } else {
+            "NotReady"
+        };
+        (is_other_outage(member) || (member.is_busy() && member.slot.is_none()))
+            .then(|| format!("{} ({why})", name(member)))
+    });
+    let deferred = verdicts.iter().filter_map(|(member, verdict)| match verdict {
+        Verdict::Wait(Wait::Deferred(reason)) => Some(format!("{} ({reason})", name(member))),
+        Verdict::Wait(Wait::ControlPlane) => {
+            Some(format!("{} (another control-plane node is down or updating)", name(member)))
+        }
+        Verdict::Wait(Wait::Signalled) => Some(format!("{} ({})", name(member), Reason::AutoscalerSignal)),
+        _ => None,
+    });
+    let overdue = holders.iter().filter(|holder| holder.overdue).map(|holder| holder.slot.node.clone());
+    let blocked = members.iter().filter(|member| is_blocked_by_budget(member)).map(|member| explained(member));
+    let agentless = members.iter().filter(|member| member.phase.is_none() && !member.has_agent);
+    let lists = [
+        ("Unavailable nodes use up maxUnavailable", some_of(down)),
+        ("Slots overdue", some_of(overdue)),
+        ("Drains blocked", some_of(blocked)),
+        ("Deferred", some_of(deferred)),
+        ("No agent", some_of(agentless.map(name))),
+    ];
+    lists.into_iter().filter(|(_, names)| !names.is_empty()).map(|(what, names)| format!("{what}: {names}")).collect()
+}
+
 fn is_blocked_by_budget(member: &Member) -> bool {
-    member.node.ours.report.reason == Some(Reason::PdbBlocked)
+    member.reason == Some(Reason::PdbBlocked)
 }
 
 fn explained(member: &Member) -> String {

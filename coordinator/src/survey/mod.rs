@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::{
     flags::Flags,
     lookups::Lookup,
-    plan::{Memory, PoolView, QUERY, plan},
+    plan::{Memory, PoolView, QUERY, explain},
     prometheus::Health,
     registry::{PullSecret, Resolved},
     world::World,
@@ -58,6 +58,6 @@ impl World {
 
     fn views(&self, now: Timestamp) -> Vec<PoolView> {
         // Without memory no timer has run, so their lengths do not matter.
-        plan(self, &Memory::default(), &Flags::parse_from(["bootc-coordinator"]).timers, now).views
+        explain(self, &Memory::default(), &Flags::parse_from(["bootc-coordinator"]).timers, now)
     }
 }

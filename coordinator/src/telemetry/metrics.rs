@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, PoisonError, atomic::AtomicU64},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicU64},
 };
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
@@ -12,6 +12,7 @@ use bootc_shared::{
     report::{Phase, Reason},
     slot::Lane,
 };
+use jiff::Timestamp;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -23,7 +24,11 @@ use prometheus_client::{
 };
 
 use super::Transition;
-use crate::{plan::PoolView, world::World};
+use crate::{
+    flags::Timers,
+    plan::{Memory, PoolView, explain},
+    world::World,
+};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -57,6 +62,14 @@ const GAUGES: [(&str, &str); 14] = [
     ("bootc_rollout_slots_overdue", "Slots whose holder has gone silent"),
 ];
 
+/// What the leader knew at one turn.
+pub struct Moment {
+    pub world: World,
+    pub memory: Memory,
+    pub timers: Timers,
+    pub now: Timestamp,
+}
+
 #[derive(Clone)]
 pub struct Metrics(Arc<Inner>);
 
@@ -70,6 +83,8 @@ struct Inner {
     evicted: Family<Labels, Counter>,
     /// The pools that have series of those last four.
     pools: Mutex<BTreeSet<String>>,
+    /// What the gauges do not show yet. Setting them reads every node, so that waits for a scrape.
+    pending: Mutex<Option<Moment>>,
 }
 
 impl Default for Metrics {
@@ -100,7 +115,8 @@ impl Default for Metrics {
             "Pods that we had evicted from those nodes",
             evicted.clone(),
         );
-        Self(Arc::new(Inner { registry, leader, gauges, durations, failures, lost, evicted, pools: Mutex::default() }))
+        let (pools, pending) = Default::default();
+        Self(Arc::new(Inner { registry, leader, gauges, durations, failures, lost, evicted, pools, pending }))
     }
 }
 
@@ -112,6 +128,9 @@ impl Metrics {
     }
 
     fn encode(&self) -> String {
+        if let Some(Moment { world, memory, timers, now }) = lock(&self.0.pending).take() {
+            self.refresh(&world, &explain(&world, &memory, &timers, now));
+        }
         let mut text = String::new();
         // Writing to a string cannot fail.
         prometheus_client::encoding::text::encode(&mut text, &self.0.registry).ok();
@@ -123,7 +142,9 @@ impl Metrics {
         struct Leading(Metrics);
         impl Drop for Leading {
             fn drop(&mut self) {
+                *lock(&self.0.0.pending) = None;
                 self.0.refresh(&World::default(), &[]);
+                self.0.follow_pools(&World::default());
                 self.0.0.leader.set(0);
             }
         }
@@ -133,7 +154,7 @@ impl Metrics {
 
     pub fn count(&self, transition: &Transition) {
         let Inner { durations, failures, lost, evicted: evictions, pools, .. } = &*self.0;
-        let known = |pool: &String| pools.lock().unwrap_or_else(PoisonError::into_inner).contains(pool);
+        let known = |pool: &String| lock(pools).contains(pool);
         match transition {
             Transition::Took { pool, step, time } if known(pool) => {
                 durations.get_or_create(&labels(pool, &[("step", step)])).observe(time.as_secs_f64())
@@ -148,9 +169,12 @@ impl Metrics {
         }
     }
 
+    pub fn show(&self, moment: Moment) {
+        *lock(&self.0.pending) = Some(moment);
+    }
+
     /// Sets every gauge anew, so that the series of deleted pools and nodes go away.
-    pub fn refresh(&self, world: &World, views: &[PoolView]) {
-        self.follow_pools(world);
+    fn refresh(&self, world: &World, views: &[PoolView]) {
         self.0.gauges.values().for_each(Family::clear);
         let add = |name: &str, labels: Labels, amount: i64| {
             _ = self.0.gauges.get(name).map(|gauge| gauge.get_or_create(&labels).inc_by(amount))
@@ -223,7 +247,7 @@ impl Metrics {
     pub fn follow_pools(&self, world: &World) {
         let now: BTreeSet<_> = world.pools.iter().map(|pool| pool.id.name.clone()).collect();
         let Inner { durations, failures, lost, evicted, pools, .. } = &*self.0;
-        let mut pools = pools.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pools = lock(pools);
         for pool in pools.symmetric_difference(&now) {
             let is_new = now.contains(pool);
             let counters = DISRUPTIONS
@@ -238,6 +262,10 @@ impl Metrics {
         }
         *pools = now;
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A gated node in no pool has the pool "".
@@ -276,7 +304,7 @@ mod tests {
     fn a_lost_node_is_counted_under_a_bounded_reason_until_its_pool_goes() {
         let (metrics, mut world) = (Metrics::default(), World::default());
         world.pools.put(serde_json::from_value(json!({"metadata": {"name": "workers", "uid": "uid"}})).unwrap());
-        metrics.refresh(&world, &[]);
+        metrics.follow_pools(&world);
         for reason in ["Drifted", "Anything\"at all"] {
             metrics.count(&Transition::Lost { pool: "workers".into(), reason: reason.into(), evicted: 3 });
         }
@@ -286,7 +314,7 @@ mod tests {
             text.contains("bootc_rollout_lost_node_evictions_total{pool=\"workers\",reason=\"Other\"} 3\n"),
             "{text}"
         );
-        metrics.refresh(&World::default(), &[]);
+        metrics.follow_pools(&World::default());
         assert!(!metrics.encode().contains("workers"));
     }
 }

@@ -5,5 +5,5 @@ mod metrics;
 mod transitions;
 
 pub use events::{Events, of_pool};
-pub use metrics::Metrics;
+pub use metrics::{Metrics, Moment};
 pub use transitions::{Transition, of_node};

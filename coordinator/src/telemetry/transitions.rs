@@ -30,7 +30,7 @@ pub fn of_node(before: &Node, after: Option<&Node>, claim: Option<&Claim>, now: 
     };
     let Some(after) = after else { return Vec::from_iter(lost(before, claim, pool, now)) };
     let (old, new) = (&before.ours.report, &after.ours.report);
-    let stage = |node: &Node| Some(node.record()?.update.as_ref()?.stage.clone());
+    let stage = |node: &Node| Some(node.update()?.stage.clone());
     let gate = |node: &Node| node.record()?.gate.clone();
     let updated = stage(before).is_some()
         && after

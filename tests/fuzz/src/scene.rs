@@ -84,7 +84,7 @@ impl Scene {
         let resolved = Some(Resolved { digest, platforms: Vec::new() });
         world.lookups.insert(self.pool.id.uid.clone(), Lookup { resolved, ..Lookup::default() });
 
-        let plan = coordinator::plan(&world, &Default::default(), &TIMERS, now);
+        let plan = coordinator::plan(&world, &mut Default::default(), &Default::default(), &TIMERS, now);
         assert!(plan.wake.is_none_or(|wake| wake > now), "the coordinator would spin");
         let mut published = self.targets.clone();
         for step in plan.first.into_iter().chain(plan.chains.into_iter().flat_map(|(_, steps)| steps)) {

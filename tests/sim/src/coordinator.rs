@@ -1,6 +1,7 @@
 //! The loop around the coordinator's `plan`: its caches, and one write at a time.
 
 use std::{
+    cell::RefCell,
     collections::VecDeque,
     hash::{Hash, Hasher},
     sync::Arc,
@@ -9,7 +10,7 @@ use std::{
 
 use bootc_coordinator::{
     Pool, World,
-    internal::{Health, Lookup, Memory, Resolved, Step, plan},
+    internal::{Health, Lookup, Memory, Resolved, Roster, Step, plan},
 };
 use bootc_shared::{
     api::Secret,
@@ -30,6 +31,11 @@ use crate::{
 };
 
 const CREDENTIALS: &[u8] = br#"{"auths":{"r.example":{"auth":"dXNlcjpwYXNz"}}}"#;
+
+thread_local! {
+    /// A roster can follow any world, so all coordinators share one and no state has to carry it.
+    static ROSTER: RefCell<Roster> = RefCell::default();
+}
 
 #[derive(Clone, Default)]
 pub struct Coordinator {
@@ -175,7 +181,8 @@ impl Cluster {
         }
         this.world.forget_departed();
         let now = skewed(self.now, this.skew);
-        let plan = plan(&this.world, &this.memory, &self.setup().coordinator, now);
+        let plan =
+            ROSTER.with_borrow_mut(|roster| plan(&this.world, roster, &this.memory, &self.setup().coordinator, now));
         self.witness_plan(&this.world, &plan, now);
 
         this.wake =

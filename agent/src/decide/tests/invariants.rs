@@ -48,7 +48,7 @@ fn checked_step(rig: &mut Rig) -> bool {
     let (plan, node) = (rig.plan(), rig.seen.node.clone());
     let committed =
         |stage: &Stage| matches!(stage, Stage::Committed { .. } | Stage::RollingBack { .. } | Stage::Broken { .. });
-    let update = node.record().and_then(|record| record.update.as_ref());
+    let update = node.update();
     let was_committed = update.is_some_and(|update| committed(&update.stage));
     let commits = !was_committed
         && plan

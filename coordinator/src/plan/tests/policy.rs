@@ -301,7 +301,7 @@ fn an_alert_stops_neither_growth_on_a_proven_image_nor_another_pools_control_pla
     for name in ["n1", "n2"] {
         rig.label(name, "node-role.kubernetes.io/control-plane", "").alert = Some("has results".into());
     }
-    assert_eq!(rig.settle().plan().views[0].control_planes_down, [""; 0]);
+    assert_eq!(rig.settle().view().control_planes_down, [""; 0]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A cluster in memory: it applies each plan the way the API server would, and a test plays the agents.
 
-use std::time::Duration;
+use std::{cell::RefCell, time::Duration};
 
 use bootc_shared::{
     api::{Id, Secret},
@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use crate::{
     flags::{Flags, Timers},
     lookups::Lookup,
-    plan::{Memory, Plan, Step, plan},
+    plan::{Memory, Plan, PoolView, Roster, Step, explain, plan},
     pool::Pool,
     prometheus::Health,
     registry::Resolved,
@@ -54,6 +54,7 @@ pub fn record(node: &mut Node) -> &mut Record {
 pub struct Rig {
     pub world: World,
     pub memory: Memory,
+    roster: RefCell<Roster>,
     pub timers: Timers,
     pub now: Timestamp,
     /// The node of each grant so far.
@@ -68,10 +69,11 @@ impl Rig {
     /// Nodes `n1`… on image `a`, with the pool's target `b` staged. `spec` is added to the pool's.
     pub fn new(nodes: usize, spec: Value) -> Self {
         let timers = Flags::parse_from(["bootc-coordinator"]).timers;
-        let (world, memory, grants, stood_in) = Default::default();
+        let (world, memory, roster, grants, stood_in) = Default::default();
         let mut rig = Self {
             world,
             memory,
+            roster,
             timers,
             now: "2027-01-01T00:00:00Z".parse().unwrap(),
             grants,
@@ -163,8 +165,19 @@ impl Rig {
         self
     }
 
+    /// Every test thereby checks that a roster which is kept makes no difference.
     pub fn plan(&self) -> Plan {
-        plan(&self.world, &self.memory, &self.timers, self.now)
+        let (mut kept, mut new) = (self.roster.borrow_mut(), Roster::default());
+        let [plan, _] =
+            [&mut *kept, &mut new].map(|roster| plan(&self.world, roster, &self.memory, &self.timers, self.now));
+        if plan.blocked.is_none() && !self.world.slots_in_doubt {
+            assert_eq!(kept.findings(), new.findings(), "the roster has missed a change");
+        }
+        plan
+    }
+
+    pub fn view(&self) -> PoolView {
+        explain(&self.world, &self.memory, &self.timers, self.now).remove(0)
     }
 
     pub fn slot_of(&self, node: &str) -> Option<Slot> {

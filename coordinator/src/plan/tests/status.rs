@@ -136,10 +136,10 @@ fn what_the_view_gives_those_who_explain() {
     for (counted, outages) in [(true, &["n2", "n3"][..]), (false, &["n3"])] {
         let mut rig = Rig::new(4, json!({"rollout": {"countOtherOutages": counted}}));
         rig.settle().node("n2", |node| node.ready = false).say("n3", Phase::Rebooting, Reason::RebootRequested);
-        assert_eq!(rig.plan().views[0].outages, outages);
+        assert_eq!(rig.view().outages, outages);
     }
     let mut rig = Rig::new(1, json!({"image": {"ref": "os"}}));
-    assert!(rig.plan().views[0].invalid.is_some());
+    assert!(rig.view().invalid.is_some());
 
     for (said, shown) in [(Reason::WaitingForSlot, Reason::AutoscalerSignal), (Reason::Expired, Reason::Expired)] {
         let node = rig.say("n1", Phase::Staged, said).world.nodes.get("n1").unwrap();

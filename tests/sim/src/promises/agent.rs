@@ -30,10 +30,6 @@ enum Disruption {
     Reboot,
 }
 
-fn update_in(ours: &Ours) -> Option<&Update> {
-    ours.record.present()?.update.as_deref()
-}
-
 fn is_committed(update: Option<&Update>) -> bool {
     update.is_some_and(|update| match update.stage {
         Stage::Protecting | Stage::Draining => false,
@@ -43,9 +39,9 @@ fn is_committed(update: Option<&Update>) -> bool {
 }
 
 fn disruption(node: &Node, deed: &Deed) -> Option<Disruption> {
-    let drains = |ours| update_in(ours).is_some_and(|it| it.stage == Stage::Draining && it.lane == Lane::Update);
+    let drains = |ours: &Ours| ours.update().is_some_and(|it| it.stage == Stage::Draining && it.lane == Lane::Update);
     match deed {
-        Deed::WriteNode(ours) if is_committed(update_in(ours)) && !is_committed(node.update()) => {
+        Deed::WriteNode(ours) if is_committed(ours.update()) && !is_committed(node.update()) => {
             Some(Disruption::Commit)
         }
         Deed::WriteNode(ours) => {
@@ -183,7 +179,7 @@ impl Cluster {
 
     fn judge_write(&self, index: usize, node: &Node, ours: &Ours, checks: &mut Checks) {
         let (machine, host) = (&self.machines[index], &self.machines[index].host);
-        let (before, after) = (node.update(), update_in(ours));
+        let (before, after) = (node.update(), ours.update());
         let ready = node.ready && node.boot_id == host.boot_id();
         let pool = ours.record.present().and_then(|record| record.pool_uid.as_deref());
 

@@ -1,92 +1,23 @@
-//! Reading and writing API objects: trimmed as they arrive, with a deadline on
-//! every call and a precondition on every change.
+//! Reading, watching and writing objects, with a deadline on every call and a precondition on every change.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt::Debug, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
 use futures::{Stream, StreamExt};
-use jiff::Timestamp;
-use k8s_openapi::{ByteString, NamespaceResourceScope};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
     api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
     runtime::watcher::{self, Event},
 };
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use crate::{daemon::Backoff, text::with_causes};
+use super::{ApiError, Id, View, call, error::CALL_TIMEOUT};
+use crate::daemon::Backoff;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// The client library allows no longer.
 const LONGEST_WATCH: Duration = Duration::from_secs(290);
-
-/// Which object this is, and which version of it we saw.
-#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
-#[serde(default)]
-pub struct Id {
-    pub name: String,
-    pub uid: String,
-    #[serde(rename = "resourceVersion")]
-    pub version: String,
-}
-
-/// The parts of an object's metadata that we use.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    name: String,
-    uid: String,
-    resource_version: String,
-    pub namespace: String,
-    pub generation: i64,
-    pub creation_timestamp: Option<Timestamp>,
-    pub deletion_timestamp: Option<Timestamp>,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
-    pub finalizers: Vec<String>,
-    pub owner_references: Vec<Owner>,
-}
-
-impl Metadata {
-    pub fn id(&self) -> Id {
-        Id { name: self.name.clone(), uid: self.uid.clone(), version: self.resource_version.clone() }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Owner {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub status: String,
-    pub reason: String,
-    pub last_heartbeat_time: Option<Timestamp>,
-}
-
-/// The condition of this type, if it is True.
-pub fn true_condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
-    conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
-}
-
-/// Our view of one kind of object: it deserializes from the whole object and
-/// keeps only what we decide on.
-pub trait View: Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + 'static {
-    const GROUP: &'static str;
-    const VERSION: &'static str = "v1";
-    const PLURAL: &'static str;
-
-    fn id(&self) -> &Id;
-}
 
 /// A [`View`] in the shape that kube's client asks for.
 #[derive(Clone, Debug)]
@@ -124,57 +55,6 @@ impl<T: View> Resource for Wire<T> {
     }
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("cannot {action}: {cause}")]
-pub struct ApiError {
-    action: String,
-    cause: String,
-    /// The HTTP status, if the server answered.
-    pub code: Option<u16>,
-}
-
-impl ApiError {
-    fn new(action: String, error: &kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => {
-                let causes = status.details.iter().flat_map(|details| &details.causes);
-                let budgets = causes.filter(|cause| cause.reason == "DisruptionBudget");
-                let cause =
-                    budgets.fold(status.message.trim().to_owned(), |text, cause| format!("{text} {}", cause.message));
-                Self { action, cause: format!("{cause} (HTTP {})", status.code), code: Some(status.code) }
-            }
-            other => Self { action, cause: with_causes(other), code: None },
-        }
-    }
-
-    fn unanswered(action: String) -> Self {
-        Self { action, cause: format!("no answer within {CALL_TIMEOUT:?}"), code: None }
-    }
-
-    pub fn other(action: &str, cause: &str) -> Self {
-        Self { action: action.to_owned(), cause: cause.to_owned(), code: None }
-    }
-
-    /// As though the server had refused a precondition.
-    pub fn outdated(action: &str) -> Self {
-        Self { code: Some(409), ..Self::other(action, "the object has changed") }
-    }
-
-    /// Whether the object changed or went away since we read it: not a fault,
-    /// but a reason to read and decide again.
-    pub fn is_outdated(&self) -> bool {
-        matches!(self.code, Some(404 | 409))
-    }
-}
-
-/// Gives an API call its deadline, and its error the name of what was tried.
-pub async fn call<T>(action: String, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    match tokio::time::timeout(CALL_TIMEOUT, request).await {
-        Ok(answer) => answer.map_err(|error| ApiError::new(action, &error)),
-        Err(_) => Err(ApiError::unanswered(action)),
     }
 }
 
@@ -372,43 +252,13 @@ fn watch_error<T: View>(error: watcher::Error) -> ApiError {
         | watcher::Error::WatchStartFailed(error)
         | watcher::Error::WatchFailed(error) => ApiError::new(action, &error),
         watcher::Error::WatchError(status) => ApiError::new(action, &kube::Error::Api(status)),
-        error @ watcher::Error::NoResourceVersion => ApiError { action, cause: error.to_string(), code: None },
-    }
-}
-
-/// A Secret, whose values never appear in `Debug` output.
-#[derive(Clone, PartialEq, Deserialize)]
-pub struct Secret {
-    #[serde(rename = "metadata")]
-    pub id: Id,
-    #[serde(default)]
-    pub data: BTreeMap<String, ByteString>,
-}
-
-impl Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Secret").field("id", &self.id).finish_non_exhaustive()
-    }
-}
-
-impl std::hash::Hash for Secret {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
-    }
-}
-
-impl View for Secret {
-    const GROUP: &'static str = "";
-    const PLURAL: &'static str = "secrets";
-
-    fn id(&self) -> &Id {
-        &self.id
+        error @ watcher::Error::NoResourceVersion => ApiError::other(&action, &error.to_string()),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::Secret, *};
 
     #[tokio::test]
     async fn only_a_cached_selection_asks_the_servers_cache() {

@@ -44,7 +44,6 @@ const API_SERVER_FLAGS: &[&str] = &[
     "--audit-log-maxsize=100000",
     // The rest saves processor time.
     "--enable-priority-and-fairness=false",
-    "--profiling=false",
     "--runtime-config=autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
      flowcontrol.apiserver.k8s.io/v1=false,resource.k8s.io/v1=false",
 ];

@@ -24,7 +24,13 @@ pub struct Flags {
     #[command(flatten)]
     pub host: HostFlags,
     /// How often the host is read when nothing says that it changed
-    #[arg(long, env = "BOOTC_BOOTC_POLL_INTERVAL", default_value = "5m", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_BOOTC_POLL_INTERVAL",
+        default_value = "5m",
+        value_parser = period,
+        value_name = "DURATION"
+    )]
     pub bootc_poll_interval: Duration,
     /// How often each watch is renewed, and so how soon a silent one is noticed; at most 290s
     #[arg(long, env = "BOOTC_WATCH_TIMEOUT", default_value = "290s", value_parser = period, value_name = "DURATION")]
@@ -48,7 +54,14 @@ pub struct HostFlags {
     #[arg(long, env = "BOOTC_HOST_ROOT", default_value = "/proc/1/root", global = true, value_name = "PATH")]
     pub host_root: PathBuf,
     /// The deadline of every command on the host but a pull
-    #[arg(long, env = "BOOTC_HOST_COMMAND_TIMEOUT", default_value = "1m", global = true, value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_HOST_COMMAND_TIMEOUT",
+        default_value = "1m",
+        global = true,
+        value_parser = period,
+        value_name = "DURATION"
+    )]
     pub host_command_timeout: Duration,
     /// The deadline of a pull
     #[arg(long, env = "BOOTC_STAGING_TIMEOUT", default_value = "1h", value_parser = period, value_name = "DURATION")]
@@ -64,10 +77,22 @@ pub struct Timers {
     #[arg(long, env = "BOOTC_DRAIN_BACKOFF", default_value = "5m", value_parser = period, value_name = "DURATION")]
     pub drain_backoff: Duration,
     /// How soon a refused eviction is tried again
-    #[arg(long, env = "BOOTC_EVICTION_RETRY_INTERVAL", default_value = "5s", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_EVICTION_RETRY_INTERVAL",
+        default_value = "5s",
+        value_parser = period,
+        value_name = "DURATION"
+    )]
     pub eviction_retry_interval: Duration,
     /// How old the protection from Karpenter must be before a reboot
-    #[arg(long, env = "BOOTC_PROTECTION_SETTLE", default_value = "5s", value_parser = duration, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_PROTECTION_SETTLE",
+        default_value = "5s",
+        value_parser = duration,
+        value_name = "DURATION"
+    )]
     pub protection_settle: Duration,
     /// How long a node that failed verification stays protected from its autoscaler
     #[arg(long, env = "BOOTC_RESCUE_GRACE", default_value = "10m", value_parser = duration, value_name = "DURATION")]

@@ -37,7 +37,13 @@ pub struct Flags {
 #[derive(Clone, Debug, clap::Args)]
 pub struct RegistryFlags {
     /// How often each pool's tag is looked up
-    #[arg(long, env = "BOOTC_TAG_RESOLUTION_INTERVAL", default_value = "5m", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_TAG_RESOLUTION_INTERVAL",
+        default_value = "5m",
+        value_parser = period,
+        value_name = "DURATION"
+    )]
     pub tag_resolution_interval: Duration,
     /// The deadline of one lookup
     #[arg(long, env = "BOOTC_REGISTRY_TIMEOUT", default_value = "30s", value_parser = period, value_name = "DURATION")]
@@ -58,7 +64,13 @@ pub struct ElectionFlags {
         num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub leader_elect: bool,
     /// How long a silent leader is waited for
-    #[arg(long, env = "BOOTC_LEADER_LEASE_DURATION", default_value = "15s", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_LEADER_LEASE_DURATION",
+        default_value = "15s",
+        value_parser = period,
+        value_name = "DURATION"
+    )]
     pub leader_lease_duration: Duration,
     /// The cluster that holds the leader Lease, or `in-cluster` for the pod's own [default: the managed cluster]
     #[arg(long, env = "BOOTC_LEADER_ELECTION_KUBECONFIG", value_name = "PATH")]
@@ -80,7 +92,13 @@ pub struct Timers {
     #[arg(long, env = "BOOTC_DECLINE_BACKOFF", default_value = "10s", value_parser = period, value_name = "DURATION")]
     pub decline_backoff: Duration,
     /// How often a health.prometheus query is repeated during a soak or while it fails, and its deadline
-    #[arg(long, env = "BOOTC_HEALTH_CHECK_INTERVAL", default_value = "15s", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_HEALTH_CHECK_INTERVAL",
+        default_value = "15s",
+        value_parser = period,
+        value_name = "DURATION"
+    )]
     pub health_check_interval: Duration,
     /// How long a Node or its agent's pod must be absent or not Ready before we clean up for the agent
     #[arg(long, env = "BOOTC_AGENT_GONE_AFTER", default_value = "5m", value_parser = period, value_name = "DURATION")]

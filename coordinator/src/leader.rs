@@ -117,7 +117,10 @@ impl Election {
                 return Ok(false);
             }
             None => {
-                let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEADER_LEASE}, "spec": spec});
+                let lease = json!({
+                    "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+                    "metadata": {"name": LEADER_LEASE}, "spec": spec,
+                });
                 leases.create(&lease).await?
             }
             Some(lease) => {

@@ -63,7 +63,9 @@ async fn session(flags: &Flags, readiness: &Readiness, metrics: &Metrics, electi
         // A leader counts on from the time at which it began, and would judge windows by a wrong one for ever.
         loop {
             tokio::select! {
-                () = clock_step(Timestamp::now) => tracing::warn!("the clock was set; starting over as a new leader would"),
+                () = clock_step(Timestamp::now) => {
+                    tracing::warn!("the clock was set; starting over as a new leader would");
+                }
                 () = run::lead(&managed, flags, term, readiness, metrics) => return,
             }
         }

@@ -11,7 +11,9 @@ use bootc_shared::{
 use proptest::{prelude::*, test_runner::RngSeed};
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
 
     #[test]
     fn a_ref_that_parses_is_one_plain_word_that_reads_back(text in r"[a-c.\-]{1,4}[.:][a-c1]{1,2}/[a-c/_. $;é]{1,3}(:[a-cA $%]{0,3})?") {

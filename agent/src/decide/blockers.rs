@@ -56,15 +56,21 @@ impl Pass<'_> {
     pub(super) fn registration_blocker(&self) -> Option<Cause> {
         match &self.seen.ownership {
             Ownership::Missing(name) => Some(Reason::NodeClaimMissing.because(format!(
-                "The Node is owned by NodeClaim {name}, but no claim has that name and UID; Karpenter is probably removing it."
+                "The Node is owned by NodeClaim {name}, but no claim has that name and UID; Karpenter is probably \
+                 removing it."
             ))),
-            Ownership::Unknown(error) => Some(Reason::NodeClaimUnknown.because(format!("Cannot tell what Karpenter is doing with this node: {error}"))),
-            Ownership::Claim(claim) if let Stored::Unreadable(problem) = &claim.record => Some(
-                Reason::RecordUnreadable.because(format!("The annotation bootc.dev/claim-record of NodeClaim {} {problem}.", claim.id.name)),
+            Ownership::Unknown(error) => Some(
+                Reason::NodeClaimUnknown
+                    .because(format!("Cannot tell what Karpenter is doing with this node: {error}")),
             ),
-            Ownership::None | Ownership::NoCrd | Ownership::Claim(_) => {
-                (!self.is_registered()).then(|| Reason::WaitingForRegistration.because("Karpenter has not registered the node yet."))
+            Ownership::Claim(claim) if let Stored::Unreadable(problem) = &claim.record => {
+                Some(Reason::RecordUnreadable.because(format!(
+                    "The annotation bootc.dev/claim-record of NodeClaim {} {problem}.",
+                    claim.id.name
+                )))
             }
+            Ownership::None | Ownership::NoCrd | Ownership::Claim(_) => (!self.is_registered())
+                .then(|| Reason::WaitingForRegistration.because("Karpenter has not registered the node yet.")),
         }
     }
 
@@ -108,13 +114,19 @@ impl Pass<'_> {
         let alone =
             pool.alone && self.seen.node.claim.is_none() && pool.policy.on_drain_timeout != OnDrainTimeout::Force;
         let cause = covered.find_map(|(pod, budget)| {
-let name = &budget.id.name;
-if alone && budget.needs_survivor {
-Some(Reason::DrainImpossible.because(format!("This is the cluster's only node, so the disruption budget {name} can never let pod {pod} go. Relax it, or set drain.mode to Skip.")))
-} else {
-(pool.policy.wait_for_budgets && !budget.allows_now).then(|| Reason::WaitingForBudget.because(format!("The disruption budget {name} would refuse to let pod {pod} go.")))
-}
-})?;
+            let name = &budget.id.name;
+            if alone && budget.needs_survivor {
+                Some(Reason::DrainImpossible.because(format!(
+                    "This is the cluster's only node, so the disruption budget {name} can never let pod {pod} go. \
+                     Relax it, or set drain.mode to Skip."
+                )))
+            } else {
+                (pool.policy.wait_for_budgets && !budget.allows_now).then(|| {
+                    Reason::WaitingForBudget
+                        .because(format!("The disruption budget {name} would refuse to let pod {pod} go."))
+                })
+            }
+        })?;
         // Watching every budget from every node would cost far more than asking again.
         self.clock.reached(after(self.clock.now, self.memory.jittered(6 * self.timers.eviction_retry_interval)));
         Some(cause)
@@ -154,7 +166,8 @@ Some(Reason::DrainImpossible.because(format!("This is the cluster's only node, s
                 .as_deref()
                 .filter(|value| !matches!(*value, "true" | "false") && protection_span(value).is_none())?;
             Some(format!(
-                "Pod {pod} has {DO_NOT_DISRUPT}={:?}, which is neither \"true\" nor a positive duration, and is ignored.",
+                "Pod {pod} has {DO_NOT_DISRUPT}={:?}, which is neither \"true\" nor a positive duration, and is \
+                 ignored.",
                 one_line(value, 40)
             ))
         };
@@ -176,9 +189,14 @@ Some(Reason::DrainImpossible.because(format!("This is the cluster's only node, s
         let name = &claim.id.name;
         match &claim.expiry {
             Expiry::Never => None,
-            Expiry::At(expiry) => expiry.checked_sub(longest).ok().is_none_or(|latest| self.clock.reached(latest)).then(|| {
-                Reason::ExpiresSoon.because(format!("NodeClaim {name} expires at {expiry}, before an update would have to end by the pool's timeouts."))
-            }),
+            Expiry::At(expiry) => {
+                expiry.checked_sub(longest).ok().is_none_or(|latest| self.clock.reached(latest)).then(|| {
+                    Reason::ExpiresSoon.because(format!(
+                        "NodeClaim {name} expires at {expiry}, before an update would have to end by the pool's \
+                         timeouts."
+                    ))
+                })
+            }
             Expiry::Malformed(value) => Some(Reason::NodeClaimUnknown.because(format!(
                 "Cannot tell when NodeClaim {name} expires: its expireAfter, {value}, is not a duration."
             ))),

@@ -37,12 +37,14 @@ impl<'a> Pass<'a> {
             Some(Membership::Member(pool)) => return self.follow(pool, offers.first().copied()),
             Some(Membership::Pending(pool)) => self.wait_for_first_target(pool),
             Some(Membership::None) => self.leave(Reason::NoPool.because(format!(
-                "No BootcNodePool selects this node, so its taint {GATE_TAINT} stays. Label the node for a pool, or remove the taint."
+                "No BootcNodePool selects this node, so its taint {GATE_TAINT} stays. Label the node for a pool, or \
+                 remove the taint."
             ))),
             Some(Membership::Conflict(pools)) => {
                 let pools = some_of(pools.iter().map(|pool| &pool.name));
                 self.leave(Reason::NodeConflict.because(format!(
-                    "The pools {pools} all select this node, so it is left alone. Change their selectors or its labels."
+                    "The pools {pools} all select this node, so it is left alone. Change their selectors or its \
+                     labels."
                 )));
             }
         }
@@ -225,7 +227,8 @@ impl<'a> Pass<'a> {
             .is_some_and(|arrival| arrival.target == *goal.digest() && arrival.previous == booted.digest)
         {
             let cause = Reason::RolledBack.because(format!(
-                "The host was rolled back from {}. Set a new value of bootc.dev/retry on the node or its pool to try it again.",
+                "The host was rolled back from {}. Set a new value of bootc.dev/retry on the node or its pool to try \
+                 it again.",
                 goal.image
             ));
             self.record.failures.push(Failure { digest: goal.digest().clone(), cause, retry: self.retry() });

@@ -187,7 +187,10 @@ impl<'a> Pass<'a> {
             return Err(missing_platform(&goal.image, architecture));
         }
         if self.booted()?.uses_remote && !pool.policy.require_signature {
-            return Err(Reason::StagingFailed.because("The host checks signatures through an ostree remote, which an update would switch off. Set image.requireSignature to use its container policy instead."));
+            return Err(Reason::StagingFailed.because(
+                "The host checks signatures through an ostree remote, which an update would switch off. Set \
+                 image.requireSignature to use its container policy instead.",
+            ));
         }
         credentials?;
         // A joining node has pods waiting for it, a broken one holds a slot, and the way back needs no download.

@@ -35,7 +35,10 @@ impl Host {
     pub(super) async fn system(&self) -> anyhow::Result<System> {
         let mut shown =
             self.show(&["--property=SoftRebootsCount,UserspaceTimestamp,SystemState", "--timestamp=unix"]).await;
-        if shown.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(CommandError::Failed { output, .. }) if output.contains("timestamp") || output.contains("unix"))) {
+        if let Err(error) = &shown
+            && let Some(CommandError::Failed { output, .. }) = error.downcast_ref()
+            && (output.contains("timestamp") || output.contains("unix"))
+        {
             // Too old for that option, and so too old for soft reboots.
             shown = self.show(&["--property=SystemState"]).await;
         }
@@ -151,7 +154,8 @@ fn gist(journal: &str) -> String {
 mod tests {
     #[test]
     fn the_gist_of_a_journal_is_what_the_command_said() {
-        let journal = "Stopping a.service - A...\nerror: No space left\na.service: Failed with result 'exit-code'.\nStopped a.service - A.\n";
+        let journal = "Stopping a.service - A...\nerror: No space left\na.service: Failed with result \
+                       'exit-code'.\nStopped a.service - A.\n";
         assert_eq!(super::gist(journal), "error: No space left");
     }
 }

@@ -119,7 +119,9 @@ impl Event {
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": format!("bootc.{hash:.32}")},
-            "involvedObject": {"apiVersion": api_version, "kind": kind, "name": self.subject.name, "uid": self.subject.uid},
+            "involvedObject": {
+                "apiVersion": api_version, "kind": kind, "name": self.subject.name, "uid": self.subject.uid,
+            },
             "type": if self.warns { "Warning" } else { "Normal" },
             "reason": self.reason,
             "message": self.message,

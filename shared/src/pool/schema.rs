@@ -37,7 +37,8 @@ impl JsonSchema for IntOrString {
 
 /// Other strings are stored and reported as `InvalidSpec`, as bootc-operator does.
 pub fn cap(_: &mut SchemaGenerator) -> Schema {
-    let rule = "type(self) == int ? self >= 0 : !self.matches('^ *(-[0-9]+ *%?|0*(10[1-9]|1[1-9][0-9]|[2-9][0-9]{2}|[1-9][0-9]{3,}) *%) *$')";
+    let rule = "type(self) == int ? self >= 0 : !self.matches('^ *(-[0-9]+ \
+                *%?|0*(10[1-9]|1[1-9][0-9]|[2-9][0-9]{2}|[1-9][0-9]{3,}) *%) *$')";
     checked(int_or_string(), rule, "must be a number from 0, or a percentage from \"0%\" to \"100%\"")
 }
 

@@ -87,7 +87,8 @@ fn outages_are_named_or_ignored() {
     let message = &down(&mut rig, "n3").settle().condition("UpToDate").message;
     assert_eq!(
         message,
-        "0/3 updated; 0 pending, 1 staging, 2 staged, 0 rebooting, 0 degraded. Unavailable nodes use up maxUnavailable: n3 (NotReady)"
+        "0/3 updated; 0 pending, 1 staging, 2 staged, 0 rebooting, 0 degraded. Unavailable nodes use up \
+         maxUnavailable: n3 (NotReady)"
     );
     assert_eq!(rig.set_spec(json!({"rollout": {"countOtherOutages": false}})).settle().holders(), ["n1"]);
 }

@@ -48,7 +48,8 @@ pub async fn run(programs: &Programs, figures: &Figures, shrink: u32) -> Result<
         let sample = observe(&site, &seat, &host, size).await?;
         let Sample { agent_rss, starting_requests, idle_requests, coordinator_rss, coordinator_writes } = sample;
         figures.detail(format!(
-            "{size} nodes, {} pods: agent {agent_rss:.1} MiB, {starting_requests} requests to start, {idle_requests} in the next {WATCHED_FOR:?}; coordinator {coordinator_rss:.1} MiB, {coordinator_writes} writes",
+            "{size} nodes, {} pods: agent {agent_rss:.1} MiB, {starting_requests} requests to start, {idle_requests} \
+             in the next {WATCHED_FOR:?}; coordinator {coordinator_rss:.1} MiB, {coordinator_writes} writes",
             size * PODS_PER_NODE
         ));
         samples.push(sample);

@@ -85,7 +85,8 @@ pub async fn run(programs: &Programs, figures: &Figures, shrink: u32, idling: on
     machine.start_agent().await?;
     sleep(Duration::from_secs(5)).await;
     figures.detail(format!(
-        "agent: {:.1} MiB when drained, {:.1} with its pods back ({own:.1} of it not file-backed), {:.1} when started among them; {peak:.1} at the peak of the drain",
+        "agent: {:.1} MiB when drained, {:.1} with its pods back ({own:.1} of it not file-backed), {:.1} when started \
+         among them; {peak:.1} at the peak of the drain",
         resting[0],
         resting[resting.len() - 1],
         memory(&agent()?, "VmRSS")?,

@@ -77,7 +77,8 @@ pub async fn run(site: &Site<'_>, nodes: &[(Seat, Host)], figures: &Figures) -> 
     let busiest = by_second.into_values().max().unwrap_or_default();
     let share = busiest as f64 / sent.len() as f64;
     figures.detail(format!(
-        "{} agents after {OUTAGE:?} without an API server: all back {took} s after its start, with {} requests ({refused} failed); {busiest} in the busiest second",
+        "{} agents after {OUTAGE:?} without an API server: all back {took} s after its start, with {} requests \
+         ({refused} failed); {busiest} in the busiest second",
         nodes.len(),
         sent.len(),
     ));

@@ -11,17 +11,26 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// An API server takes this many answers at once in its stride.
-const AT_ONCE: u32 = 100;
-const SPREAD_PER_NODE: Duration = Duration::from_millis(50);
+const AT_ONCE: f64 = 100.0;
+const APART: Duration = Duration::from_millis(200);
 const LONGEST_SPREAD: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Announcement {
     pub map: TargetsConfigMap,
+    nodes: u32,
+}
+
+impl Announcement {
+    /// How long the node waits that draws this `place` in line, from 0 to 1.
+    ///
     /// Every agent hears of a change in the same instant. Answering together, they would starve the nodes that hold
     /// slots, and the coordinator.
-    pub spread: Duration,
+    pub fn delay(&self, place: f64) -> Duration {
+        let ahead = |place: f64| (place * f64::from(self.nodes) - AT_ONCE).max(0.0);
+        APART.mul_f64(ahead(1.0)).min(LONGEST_SPREAD).mul_f64(ahead(place) / ahead(1.0).max(1.0))
+    }
 }
 
 impl TryFrom<Value> for Announcement {
@@ -29,8 +38,7 @@ impl TryFrom<Value> for Announcement {
 
     fn try_from(object: Value) -> Result<Self, Self::Error> {
         let nodes = object["metadata"]["annotations"][names::NODE_COUNT].as_str().and_then(|count| count.parse().ok());
-        let spread = (SPREAD_PER_NODE * nodes.unwrap_or(0_u32).saturating_sub(AT_ONCE)).min(LONGEST_SPREAD);
-        Ok(Self { map: serde_json::from_value(object)?, spread })
+        Ok(Self { nodes: nodes.unwrap_or_default(), map: serde_json::from_value(object)? })
     }
 }
 
@@ -51,11 +59,18 @@ mod tests {
 
     #[test]
     fn only_a_large_cluster_spreads_its_answers() {
-        for (count, seconds) in
-            [(None, 0), (Some("100"), 0), (Some("1000"), 45), (Some("4294967295"), 300), (Some("-"), 0)]
-        {
+        for (count, seconds) in [
+            (None, [0, 0, 0]),
+            (Some("-"), [0, 0, 0]),
+            (Some("100"), [0, 0, 0]),
+            (Some("1000"), [0, 80, 180]),
+            (Some("5000"), [24, 147, 300]),
+            (Some("4294967295"), [30, 150, 300]),
+        ] {
             let object = json!({"metadata": {"annotations": {names::NODE_COUNT: count}}});
-            assert_eq!(Announcement::try_from(object).unwrap().spread.as_secs(), seconds, "{count:?}");
+            let announcement = Announcement::try_from(object).unwrap();
+            let delays = [0.1, 0.5, 1.0].map(|place| announcement.delay(place).as_secs_f64().round() as u64);
+            assert_eq!(delays, seconds, "{count:?}");
         }
     }
 }

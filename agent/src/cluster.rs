@@ -11,6 +11,7 @@ use bootc_shared::{
     claim::{Claim, Ownership},
     names,
     node::Node,
+    owned::Field,
     pod::Pod,
     report::Phase,
     slot::Slot,
@@ -18,12 +19,12 @@ use bootc_shared::{
     targets::{Entry, Membership, Targets},
 };
 use kube::Client;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     announcement::Announcement,
     decide::Snapshot,
-    freshness::Freshness,
+    freshness::{Freshness, RECENT},
     host::{AuthText, HostView},
     mirror::Mirror,
     rivals::{self, Rivals},
@@ -43,8 +44,15 @@ pub struct Cluster {
     /// What the last read found, of the objects that a snapshot does not keep whole.
     read: (Option<Announcement>, Option<Secret>),
     /// Our last list of the pods, until their watch moves.
-    listed_pods: Option<Vec<Pod>>,
-    rivals: Rivals,
+    listed_pods: Option<Listed>,
+    /// `None` until the pods' watch has worked.
+    rivals: Option<Rivals>,
+}
+
+struct Listed {
+    pods: Vec<Pod>,
+    /// When it came, if the node was cordoned before and has been since. A new one would be as long on its way.
+    since_cordon: Option<Instant>,
 }
 
 struct Mirrors {
@@ -77,7 +85,7 @@ impl Cluster {
             changed,
             read: (None, None),
             listed_pods: None,
-            rivals: Rivals::new(),
+            rivals: None,
             client,
         }
     }
@@ -102,12 +110,9 @@ impl Cluster {
         let credentials = credentials.map(|bytes| AuthText(String::from_utf8_lossy(&bytes.0).into_owned()));
         self.read = (map, secret);
 
-        let pods = match self.watched_pods() {
-            _ if !wants_pods(&node) => None,
-            Some(pods) if freshness < Freshness::ReadWithPods => Some(pods),
-            None if freshness < Freshness::ReadWithPods => Some(in_order(self.pods.clone().cached().list().await?)),
-            _ => Some(self.listed_pods.insert(in_order(self.pods.list().await?)).clone()),
-        };
+        let watched = self.watched_pods();
+        let pods = if wants_pods(&node) { Some(self.read_pods(&node, watched, freshness).await?) } else { None };
+        let rivals = self.rivals.clone().unwrap_or_else(|| rivals::noted(&node.ours.report));
         let mut budgets = Vec::new();
         if uses_budgets(pool) {
             let namespaces: BTreeSet<_> =
@@ -128,7 +133,7 @@ impl Cluster {
             pods,
             budgets,
             active_units: Vec::new(),
-            rivals: self.rivals.clone(),
+            rivals,
             host: host.clone(),
         }))
     }
@@ -174,11 +179,11 @@ impl Cluster {
                 .has_news(seen.ownership.claim(), |shown, seen| Claim { id: seen.id.clone(), ..shown.clone() } == *seen)
     }
 
-    /// If the targets may have changed: the time over which the fleet is to spread its answers.
+    /// If the targets may have changed: how long a node at rest may put off its answer.
     pub fn new_targets(&mut self) -> Option<Duration> {
         let mirror = &mut self.mirrors.targets;
         let changed = mirror.has_news(&self.read.0, |shown, seen| shown.map.targets == seen.map.targets);
-        changed.then(|| mirror.objects().iter().flatten().map(|it| it.spread).min().unwrap_or_default())
+        changed.then(|| mirror.objects().iter().flatten().map(|it| it.delay(rand::random())).min().unwrap_or_default())
     }
 
     /// Puts what the pods' watch has shown into `seen`. False if that takes a read.
@@ -188,7 +193,9 @@ impl Cluster {
         }
         self.listed_pods = None;
         let pods = self.watched_pods();
-        seen.rivals = self.rivals.clone();
+        if let Some(rivals) = &self.rivals {
+            seen.rivals = rivals.clone();
+        }
         let Some(before) = &mut seen.pods else { return true };
         let Some(pods) = pods else { return false };
         // Budgets are not watched, and a change among the pods is the best sign of a change in them.
@@ -204,8 +211,28 @@ impl Cluster {
             self.listed_pods = None;
         }
         let pods = self.mirrors.pods.objects()?;
-        self.rivals = rivals::among(&pods);
-        Some(self.listed_pods.clone().unwrap_or_else(|| in_order(pods)))
+        self.rivals = Some(rivals::among(&pods));
+        Some(self.listed_pods.as_ref().map_or_else(|| in_order(pods), |listed| listed.pods.clone()))
+    }
+
+    async fn read_pods(
+        &mut self,
+        node: &Node,
+        watched: Option<Vec<Pod>>,
+        freshness: Freshness,
+    ) -> Result<Vec<Pod>, ApiError> {
+        let cordoned = node.ours.fields.is_on(Field::Cordon);
+        let is_recent = self.listed_pods.as_mut().is_some_and(|listed| listed.is_recent(cordoned));
+        match watched {
+            Some(pods) if freshness <= Freshness::Read => Ok(pods),
+            Some(pods) if freshness == Freshness::ReadWithRecentPods && is_recent => Ok(pods),
+            _ if freshness <= Freshness::ReadWithCachedPods => Ok(in_order(self.pods.clone().cached().list().await?)),
+            _ => {
+                let pods = in_order(self.pods.list().await?);
+                let since_cordon = cordoned.then(Instant::now);
+                Ok(self.listed_pods.insert(Listed { pods, since_cordon }).pods.clone())
+            }
+        }
     }
 
     /// A list by label has the API server go through every slot, so one that is in use and alone is asked for by name.
@@ -220,6 +247,14 @@ impl Cluster {
 
     fn slots_of(&self, node: &Node) -> Objects<Slot> {
         self.slots.clone().with_labels(&format!("{}={}", names::NODE_UID_LABEL, node.id.uid))
+    }
+}
+
+impl Listed {
+    /// Until a node is cordoned, the scheduler may give it a pod at any moment.
+    fn is_recent(&mut self, cordoned: bool) -> bool {
+        self.since_cordon.take_if(|came| !cordoned || came.elapsed() >= RECENT);
+        self.since_cordon.is_some()
     }
 }
 
@@ -242,4 +277,18 @@ fn uses_budgets(pool: Option<&Entry>) -> bool {
 fn in_order(mut pods: Vec<Pod>) -> Vec<Pod> {
     pods.sort_unstable_by(|a, b| (&a.namespace, &a.id.name).cmp(&(&b.namespace, &b.id.name)));
     pods
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_recent_only_while_it_is_young_and_the_node_has_stayed_cordoned() {
+        let listed =
+            |age: Option<Duration>| Listed { pods: Vec::new(), since_cordon: age.map(|age| Instant::now() - age) };
+        assert!(!listed(None).is_recent(true) && !listed(Some(RECENT)).is_recent(true));
+        let mut young = Listed { pods: Vec::new(), since_cordon: Some(Instant::now() + 100 * RECENT) };
+        assert_eq!([true, false, true].map(|cordoned| young.is_recent(cordoned)), [true, false, false]);
+    }
 }

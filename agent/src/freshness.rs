@@ -1,5 +1,7 @@
 //! How recent the reads must be that a step rests on.
 
+use std::time::Duration;
+
 use bootc_shared::{
     node::Ours,
     owned::Field,
@@ -12,13 +14,20 @@ use crate::{
     host::{HostAction, HostView, Progress},
 };
 
+/// How old a view of the host, or a read, may be for a step that does not need a new one.
+pub const RECENT: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Freshness {
     /// Read for an earlier step, with our writes since then put in.
     Carried,
     /// Read for this step, but for the pods, which are as their watch shows them.
     Read,
-    /// The pods too. With an etcd before 3.5.13 that list is a scan of every pod in the cluster.
+    /// With the pods from the API server's cache, in case their watch has gone silent.
+    ReadWithCachedPods,
+    /// With a [`RECENT`] consistent list from after the cordon, in which the watch has shown no change.
+    ReadWithRecentPods,
+    /// With a new consistent list. With an etcd before 3.5.13 that is a scan of every pod in the cluster.
     ReadWithPods,
 }
 
@@ -31,7 +40,12 @@ pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
     if was != will_be {
         let moves_on = preparing
             .is_some_and(|old| will_be.update().is_none_or(|new| (&new.stage, new.forced) != (&old.stage, old.forced)));
-        return if moves_on || (will_be.fields.is_on(Field::Cordon) && !was.fields.is_on(Field::Cordon)) {
+        return if commits(plan, seen) {
+            Freshness::ReadWithRecentPods
+        } else if will_be.fields.is_on(Field::Cordon) && !was.fields.is_on(Field::Cordon) {
+            // No list from before a cordon can be the last word, since the scheduler is still at work.
+            Freshness::ReadWithCachedPods
+        } else if moves_on {
             Freshness::ReadWithPods
         } else if is_under_way(was) || is_under_way(will_be) || was.tainted != will_be.tainted {
             Freshness::Read
@@ -40,9 +54,11 @@ pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
         };
     }
     match &plan.action {
-        Some(Action::Evict(_) | Action::Host(HostAction::Reboot | HostAction::RollBack { .. })) => {
+        Some(Action::Evict(_) | Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::RollBack { .. })) => {
             Freshness::ReadWithPods
         }
+        // The fence, the commit and the reboot usually follow each other at once.
+        Some(Action::Host(HostAction::Reboot)) => Freshness::ReadWithRecentPods,
         // So a watch that has gone silent holds a drain up only until the next renewal.
         Some(Action::Slot(_, SlotChange::Renew)) if is_under_way(was) => Freshness::ReadWithPods,
         None | Some(Action::Slot(_, SlotChange::Finish(_))) => Freshness::Carried,
@@ -57,12 +73,17 @@ pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
 
 /// Accepting, fencing and committing rest on what is staged, which can be discarded without a trace.
 pub fn needs_recent_host(plan: &Plan, seen: &Snapshot) -> bool {
-    let commits = |ours: &Ours| ours.update().is_some_and(|update| matches!(update.stage, Stage::Committed { .. }));
     match &plan.action {
         Some(Action::Slot(slot, SlotChange::Renew)) if slot.renewed.is_none() => true,
         Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot)) => true,
-        _ => commits(&plan.ours) && !commits(&seen.node.ours),
+        _ => commits(plan, seen),
     }
+}
+
+fn commits(plan: &Plan, seen: &Snapshot) -> bool {
+    let is_committed =
+        |ours: &Ours| ours.update().is_some_and(|update| matches!(update.stage, Stage::Committed { .. }));
+    is_committed(&plan.ours) && !is_committed(&seen.node.ours)
 }
 
 /// Whether the rules will ask for the node's pods. A node that is back from its reboot is judged without them.

@@ -19,14 +19,13 @@ use crate::{
     cluster::Cluster,
     decide::{Action, Memory, Plan, REREAD, Snapshot, decide, units_to_check},
     flags::{Flags, Timers},
-    freshness::{self, Freshness, needs_pods, needs_recent_host},
+    freshness::{self, Freshness, RECENT, needs_pods, needs_recent_host},
     host::{HostAction, HostView, Machine, Unit},
 };
 
 /// How often an idle agent looks at the time stamp that bootc leaves; it is one `stat`.
 const GLANCE: Duration = Duration::from_secs(2);
-/// How old our view of the host may be for a step that takes the node down, and of the cluster for any step.
-const RECENT: Duration = Duration::from_secs(2);
+
 /// The first read runs beside the first look, and is still fresh if that ends no later than this after it.
 const AS_ONE: Duration = Duration::from_millis(50);
 /// A slewed clock drifts by far less than this between two looks.
@@ -195,7 +194,7 @@ impl<M: Machine> Agent<M> {
         let drift = self.clocks.0.duration_since(after(wall, self.clocks.1 - steady));
         let stepped = drift.unsigned_abs() > CLOCK_STEP;
         if stepped {
-            tracing::warn!("the clock was set by {drift:#}; an update's waits start again");
+            tracing::warn!("the clock was set by {drift:#}; the timeouts start again");
             self.memory.note_clock_step(self.clocks.0);
         }
         stepped
@@ -222,8 +221,8 @@ impl<M: Machine> Agent<M> {
                 if self.cluster.has_news(&seen) || !self.cluster.catch_up_on_pods(&mut seen) {
                     return;
                 }
-                if let Some(spread) = self.cluster.new_targets() {
-                    let delay = if can_wait(&seen) { spread.mul_f64(rand::random()) } else { Duration::ZERO };
+                if let Some(delay) = self.cluster.new_targets() {
+                    let delay = if can_wait(&seen) { delay } else { Duration::ZERO };
                     read_at = read_at.into_iter().chain([Instant::now() + delay]).min();
                 }
                 // Pods come and go all day, and cost a read only when that gives us something to do.

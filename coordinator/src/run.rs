@@ -139,7 +139,7 @@ impl Leader<'_> {
         let now = self.now();
         let Plan { first, chains, asks, memory, wake, blocked } =
             plan(&self.world, &mut self.roster, &self.memory, &self.flags.timers, now);
-        self.memory = memory;
+        let planned_with = std::mem::replace(&mut self.memory, memory);
         if let Some(problem) = blocked {
             self.readiness.fail(PART, problem);
             return (None, asks);
@@ -147,7 +147,7 @@ impl Leader<'_> {
         let mut wake = wake.map(|wake| Instant::now() + between(now, wake).min(Duration::from_secs(3600)));
         let mut note = |again: Option<Instant>| wake = wake.into_iter().chain(again).min();
 
-        note(self.tell(now));
+        note(self.tell(planned_with, now));
         self.setbacks.retain(|key, _| key.is_empty() || chains.iter().any(|(chain, _)| chain == key));
         match self.run_chain(String::new(), first).await {
             Err(retry) => note(Some(retry)),
@@ -165,12 +165,12 @@ impl Leader<'_> {
     }
 
     /// Passes on what has happened. Returns when to come back, if it is too early to set the gauges.
-    fn tell(&mut self, now: Timestamp) -> Option<Instant> {
+    fn tell(&mut self, planned_with: Memory, now: Timestamp) -> Option<Instant> {
         let interval = (TURNS_PER_REFRESH * pause(self.world.nodes.count())).max(Duration::from_secs(1));
         let too_early = self.refreshed.map(|at| at + interval).filter(|next| *next > Instant::now());
         if too_early.is_none() {
             let world = World { slots_in_doubt: false, transitions: Vec::new(), ..self.world.clone() };
-            self.metrics.show(Moment { world, memory: self.memory.clone(), timers: self.flags.timers.clone(), now });
+            self.metrics.show(Moment { world, memory: planned_with, timers: self.flags.timers.clone(), now });
             self.refreshed = Some(Instant::now());
         }
         self.metrics.follow_pools(&self.world);

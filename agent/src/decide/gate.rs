@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bootc_shared::{claim::Ownership, record::Gate, report::Reason, targets::Entry, time::whole_seconds};
+use jiff::Timestamp;
 
 use super::Pass;
 
@@ -23,7 +24,7 @@ impl Pass<'_> {
             }
             Some(admitted @ Gate::Admitted { .. }) => Some(admitted),
             _ if !self.ours.tainted && self.is_registered() => Some(self.admitted()),
-            Some(closed @ Gate::Closed { .. }) => Some(closed),
+            Some(Gate::Closed { since }) => Some(Gate::Closed { since: self.by_this_clock(since) }),
             None if passed_before => Some(self.admitted()),
             None if self.ours.tainted && !unknown => Some(Gate::Closed { since: whole_seconds(self.clock.now) }),
             None => None,
@@ -85,6 +86,13 @@ impl Pass<'_> {
             }
             _ => false,
         }
+    }
+
+    /// A new machine's clock is often set just after it joins, which must not end its wait.
+    fn by_this_clock(&self, since: Timestamp) -> Timestamp {
+        let now = self.clock.now;
+        let set_later = self.memory.clock_set_at.is_some_and(|set| since < whole_seconds(set) && set <= now);
+        if set_later || since > now { whole_seconds(now) } else { since }
     }
 
     fn claim_brings_taint(&self) -> bool {

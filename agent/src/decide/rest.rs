@@ -262,9 +262,7 @@ impl<'a> Pass<'a> {
     fn note_what_could_surprise(&mut self) {
         let machine_config = self.seen.node.has_machine_config.then_some("the Machine Config Operator");
         for rival in self.seen.rivals.iter().copied().chain(machine_config) {
-            self.add_note(&format!(
-                "This node is also managed by {rival}, whose reboots take no slot; use only one of us."
-            ));
+            self.add_note(&crate::rivals::note(rival));
         }
         let Some(facts) = self.facts() else { return };
         if facts.updates_itself {

@@ -38,8 +38,10 @@ fn whatever_takes_a_node_down_rests_on_fresh_reads() {
 
     let down = steps(rig.grant());
     assert!(down.iter().all(|(_, needs)| *needs >= Freshness::Read), "{down:?}");
-    let with_pods = down.iter().filter(|(_, needs)| *needs == Freshness::ReadWithPods).map(|(name, _)| name);
-    assert_eq!(Vec::from_iter(with_pods), ["Cordon", "Evict", "Rebooting", "Reboot"]);
+    let with = |pods| Vec::from_iter(down.iter().filter(|(_, needs)| *needs == pods).map(|(name, _)| name));
+    assert_eq!(with(Freshness::ReadWithCachedPods), ["Cordon"]);
+    assert_eq!(with(Freshness::ReadWithPods), ["Evict", "Fence"]);
+    assert_eq!(with(Freshness::ReadWithRecentPods), ["Rebooting", "Reboot"]);
 
     let back = steps(rig.reboot(false).post_ready());
     assert_eq!(back.iter().map(|(_, needs)| *needs).max(), Some(Freshness::Read), "{back:?}");

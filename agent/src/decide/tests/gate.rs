@@ -94,6 +94,19 @@ fn the_timeout_holds_or_admits() {
 }
 
 #[test]
+fn a_clock_that_is_set_neither_ends_the_wait_nor_puts_it_off() {
+    for hours in [1, -1] {
+        let mut rig = Rig::new();
+        (rig.seen.node.ours.tainted, rig.pulls_fail) = (true, true);
+        let policy = &mut rig.pool().policy;
+        (policy.join_timeout_seconds, policy.admit_on_timeout) = (Some(60), true);
+        rig.settle().now += jiff::SignedDuration::from_hours(hours);
+        rig.memory.note_clock_step(rig.now);
+        assert_eq!((is_tainted(rig.settle().wait(59)), is_tainted(rig.wait(1))), (true, false), "{hours}");
+    }
+}
+
+#[test]
 fn what_is_recorded_of_the_gate() {
     let admitted = |registered| Some(Gate::Admitted { registered });
     let cases: [(_, Change, _); _] = [

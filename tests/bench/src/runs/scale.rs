@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use http::StatusCode;
 use serde_json::json;
+use testbed::Daemon;
 
 use super::outage;
 use crate::{
@@ -52,10 +53,11 @@ async fn update_sample(
     let per_node = spent.as_secs_f64() * 1000.0 / sample as f64;
     ensure!(fleet.most_down.get() <= AT_ONCE, "{} nodes were down at once", fleet.most_down.get());
     drop(fleet);
-    ensure!(coordinator.probe("/metrics").await? == StatusCode::OK, "the coordinator serves no metrics");
+    let scrape = scrape_cost(&coordinator).await?.as_secs_f64() * 1000.0;
     let peak = memory(&coordinator, "VmHWM")?;
     figures.detail(format!(
-        "coordinator at {nodes} nodes: {per_node:.2} ms for each of {sample} updated in {} s; {peak:.1} MiB at most",
+        "coordinator at {nodes} nodes: {per_node:.2} ms for each of {sample} updated in {} s, and \
+         {scrape:.0} ms for a scrape; {peak:.1} MiB at most",
         took.as_secs()
     ));
 
@@ -67,8 +69,14 @@ async fn update_sample(
         // The outage cost it the lead, so it lists everything again. A new target shows when it has.
         objects::set_pool(&site.client, old, json!(AT_ONCE)).await?;
         objects::pool_reaches(&site.client, old, 0, nodes).await?;
-        ensure!(coordinator.probe("/metrics").await? == StatusCode::OK, "the coordinator serves no metrics");
+        scrape_cost(&coordinator).await?;
         figures.record(COORDINATOR_RSS, memory(&coordinator, "VmHWM")?);
     }
     Ok(per_node)
+}
+
+async fn scrape_cost(coordinator: &Daemon) -> Result<Duration> {
+    let before = cpu(coordinator)?;
+    ensure!(coordinator.probe("/metrics").await? == StatusCode::OK, "the coordinator serves no metrics");
+    Ok(cpu(coordinator)?.saturating_sub(before))
 }

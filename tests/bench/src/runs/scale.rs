@@ -23,6 +23,8 @@ use crate::{
 const SAMPLE: usize = 300;
 const AT_ONCE: usize = 30;
 const HOST_TIME: Duration = Duration::from_secs(2);
+/// As in the chart.
+const SCRAPE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub async fn run(programs: &Programs, figures: &Figures, shrink: u32) -> Result<()> {
     let (nodes, sample) = (5000 / shrink as usize, SAMPLE / shrink as usize);
@@ -48,16 +50,18 @@ async fn update_sample(
 
     let (before, began, mut fleet) = (cpu(&coordinator)?, std::time::Instant::now(), Fleet::default());
     members.iter().try_for_each(|member| fleet.start(&site, member, HOST_TIME))?;
-    fleet.during(objects::pool_reaches(&site.client, new, nodes, nodes)).await?;
+    tokio::select! {
+        updated = fleet.during(objects::pool_reaches(&site.client, new, nodes, nodes)) => updated?,
+        Err(error) = keep_scraping(&coordinator) => return Err(error),
+    }
     let (spent, took) = (cpu(&coordinator)? - before, began.elapsed());
     let per_node = spent.as_secs_f64() * 1000.0 / sample as f64;
     ensure!(fleet.most_down.get() <= AT_ONCE, "{} nodes were down at once", fleet.most_down.get());
     drop(fleet);
-    let scrape = scrape_cost(&coordinator).await?.as_secs_f64() * 1000.0;
+    scrape(&coordinator).await?;
     let peak = memory(&coordinator, "VmHWM")?;
     figures.detail(format!(
-        "coordinator at {nodes} nodes: {per_node:.2} ms for each of {sample} updated in {} s, and \
-         {scrape:.0} ms for a scrape; {peak:.1} MiB at most",
+        "coordinator at {nodes} nodes: {per_node:.2} ms for each of {sample} updated in {} s; {peak:.1} MiB at most",
         took.as_secs()
     ));
 
@@ -69,14 +73,21 @@ async fn update_sample(
         // The outage cost it the lead, so it lists everything again. A new target shows when it has.
         objects::set_pool(&site.client, old, json!(AT_ONCE)).await?;
         objects::pool_reaches(&site.client, old, 0, nodes).await?;
-        scrape_cost(&coordinator).await?;
+        scrape(&coordinator).await?;
         figures.record(COORDINATOR_RSS, memory(&coordinator, "VmHWM")?);
     }
     Ok(per_node)
 }
 
-async fn scrape_cost(coordinator: &Daemon) -> Result<Duration> {
-    let before = cpu(coordinator)?;
+async fn scrape(coordinator: &Daemon) -> Result<()> {
     ensure!(coordinator.probe("/metrics").await? == StatusCode::OK, "the coordinator serves no metrics");
-    Ok(cpu(coordinator)?.saturating_sub(before))
+    Ok(())
+}
+
+/// The gauges are worked out when they are asked for, which takes longer in a larger cluster.
+async fn keep_scraping(coordinator: &Daemon) -> Result<()> {
+    loop {
+        tokio::time::sleep(SCRAPE_INTERVAL).await;
+        scrape(coordinator).await?;
+    }
 }

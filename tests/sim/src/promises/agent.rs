@@ -7,7 +7,7 @@ use bootc_shared::{
     owned::{Field, Fields},
     record::{Gate, Stage, Update},
     report::Phase,
-    slot::{Lane, Outcome},
+    slot::{Lane, Outcome, SlotChange},
     targets::{Entry, Hold, Retreat},
 };
 
@@ -58,6 +58,19 @@ fn disruption(node: &Node, deed: &Deed) -> Option<Disruption> {
     }
 }
 
+fn least_freshness(node: &Node, deed: &Deed) -> Freshness {
+    let action = if let Deed::Do(action) = deed { Some(&**action) } else { None };
+    match (action, disruption(node, deed)) {
+        (Some(Action::Host(HostAction::Unlock { .. })), _) => Freshness::Read,
+        (Some(Action::Host(HostAction::Reboot)), _) | (_, Some(Disruption::Commit)) => Freshness::ReadWithRecentPods,
+        (Some(Action::Slot(_, SlotChange::Fence)), _) | (_, Some(Disruption::Eviction | Disruption::Reboot)) => {
+            Freshness::ReadWithPods
+        }
+        (_, Some(Disruption::Cordon)) => Freshness::ReadWithCachedPods,
+        (_, None) => Freshness::Carried,
+    }
+}
+
 fn is(target: &Option<Target>, image: Image) -> bool {
     target.as_ref().is_some_and(|target| target.digest() == image.digest())
 }
@@ -80,11 +93,8 @@ impl Cluster {
             Some(deed) => {
                 if let Some(disruption) = disruption(&node, deed) {
                     self.judge_disruption(index, &node, disruption, &mut faults);
-                    let unlocks =
-                        matches!(deed, Deed::Do(action) if matches!(**action, Action::Host(HostAction::Unlock { .. })));
-                    let least = if unlocks { Freshness::Read } else { Freshness::ReadWithPods };
-                    faults.push((P1, reads >= least, "it would act on old reads"));
                 }
+                faults.push((P1, reads >= least_freshness(&node, deed), "it would act on old reads"));
                 if let Deed::WriteNode(ours) = deed {
                     self.judge_write(index, &node, ours, &mut faults);
                     faults.push((

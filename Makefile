@@ -21,8 +21,9 @@ build:
 demo: build
 	$(CARGO) run --locked --quiet --bin demo -- $(SCENARIO)
 
+# The control planes share the cores, and take a fifth less of them with one thread each.
 test: build
-	$(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+	GOMAXPROCS=1 $(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
 # The whole model check and the whole soak; `make test` has a little of each. ARGS=--help lists their options.
 model soak:

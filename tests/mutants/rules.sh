@@ -11,7 +11,10 @@ export PATH=$tools/bin:$PATH RUST_BACKTRACE=0
 out=${CARGO_TARGET_DIR:-$PWD/target}/mutants
 mkdir -p "$out"
 unset CARGO_TARGET_DIR
-[[ $* == *--file* ]] || set -- --file 'agent/src/decide/*.rs' --file 'coordinator/src/plan/*.rs' "$@"
+[[ $* == *--file* ]] ||
+    set -- --file 'agent/src/decide/*.rs' --file agent/src/freshness.rs --file 'coordinator/src/plan/*.rs' "$@"
+# These move a limit of 300 KiB by about 100 bytes a pool.
+set -- --exclude-re 'delete field .* in keep_within_limit' "$@"
 
 # The tables catch most in a few seconds each. Only what they miss is worth the simulation's minute.
 "$cargo" mutants --output "$out" "$@" -- -- --skip invariants ||

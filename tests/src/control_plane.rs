@@ -68,6 +68,9 @@ const CONTROLLER_MANAGER_FLAGS: &[&str] = &[
 const FEATURE_GATES: &str = "--feature-gates=DynamicResourceAllocation=false,\
                              SizeBasedListCostEstimate=false,WatchListClient=false";
 
+/// The certificate and key that this process's first API server made. The others are spared making their own.
+static SERVING: std::sync::OnceLock<[String; 2]> = std::sync::OnceLock::new();
+
 /// A control plane with no nodes. Dropping it stops its programs, the newest
 /// first.
 pub struct ControlPlane {
@@ -120,8 +123,15 @@ impl ControlPlane {
         write_private(&state.join("sa.key"), &signing_key())?;
         fs::write(state.join("audit-policy.yaml"), policy)?;
 
+        let serving = ["apiserver.crt", "apiserver.key"].map(|name| state.join("certs").join(name));
+        fs::create_dir_all(state.join("certs"))?;
+        for (path, text) in serving.iter().zip(SERVING.get().into_iter().flatten()) {
+            write_private(path, text)?;
+        }
+
         this.start_etcd().await?;
         this.start_api_server().await?;
+        SERVING.set([fs::read_to_string(&serving[0])?, fs::read_to_string(&serving[1])?]).ok();
         this.endpoint()?.write_kubeconfig(&this.kubeconfig(), &this.token(ADMIN))?;
         Ok(this)
     }

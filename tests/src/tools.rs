@@ -65,7 +65,7 @@ impl Tools {
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.path(program));
         // Fewer collections: memory is cheaper here than processor time.
-        command.env_clear().env("GOGC", "400");
+        command.env_clear().env("GOGC", "400").envs(env::var_os("GOMAXPROCS").map(|threads| ("GOMAXPROCS", threads)));
         command
     }
 }

@@ -158,6 +158,14 @@ fn which_nodes_vouch_for_an_image() {
         ("not while it is down", |rig| rig.boot("n1", 'b').node("n1", |node| node.ready = false), 'a'),
         ("nor while it is being verified", |rig| rig.settle().accept("n1").boot("n1", 'b'), 'a'),
         (
+            "all but a skipped one, before the last slot is free",
+            |rig| {
+                let rig = rig.settle().accept("n1").set_spec(json!({"rollout": {"approval": "Manual"}}));
+                rig.boot("n1", 'b').boot("n2", 'b').node("n3", |node| node.skip = true)
+            },
+            'b',
+        ),
+        (
             "all of them, past a hold",
             |rig| {
                 let rig = rig.set_spec(json!({"rollout": {"approval": "Manual"}}));

@@ -234,7 +234,7 @@ impl Machine {
 
     pub(crate) async fn registered(&self) -> Result<()> {
         let what = format!("{} to register", self.name());
-        wait::until(&what, || Ok(self.0.kubelet.is_registered())).await
+        wait::until(&what, || Ok(self.0.kubelet.has_registered())).await
     }
 
     /// Whether [`Machines::destroy`](crate::Machines::destroy) has removed it.

@@ -40,6 +40,9 @@ pub(super) async fn run(controller: &Controller, instance: &Instance) -> Result<
     // The claim waits for its Node, so anybody's finalizer there blocks both.
     while instance.node().await?.is_some() {
         controller.pause().await;
+        // A registration may have been on its way.
+        instance.delete_node().await?;
+        instance.edit_node(release).await?;
     }
     instance.edit_claim(release).await?;
     lock(&instance.notes).terminated = true;

@@ -39,6 +39,7 @@ pub(crate) struct Kubelet {
     status_held: AtomicBool,
     /// Whether the newest run has posted its status.
     posted: AtomicBool,
+    registered: AtomicBool,
     /// The newest process of each program.
     daemons: Mutex<HashMap<Program, Daemon>>,
 }
@@ -63,6 +64,7 @@ impl Kubelet {
             agent_stopped: AtomicBool::default(),
             status_held: AtomicBool::default(),
             posted: AtomicBool::default(),
+            registered: AtomicBool::default(),
             daemons: Mutex::default(),
         })
     }
@@ -161,8 +163,9 @@ impl Kubelet {
         self.last_daemon(program).filter(|daemon| daemon.exit_status().is_none())
     }
 
-    pub(crate) fn is_registered(&self) -> bool {
-        self.view().node().is_some()
+    /// True even if the Node has been deleted since, which may be at once.
+    pub(crate) fn has_registered(&self) -> bool {
+        self.registered.load(Ordering::SeqCst)
     }
 
     /// Whether the Node is Ready as of this boot, and no longer tainted as not ready.

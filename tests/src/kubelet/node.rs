@@ -36,6 +36,7 @@ impl Kubelet {
             }
             self.nodes().create(&PostParams::default(), &node).await?;
         }
+        self.registered.store(true, std::sync::atomic::Ordering::SeqCst);
         Ok(())
     }
 

@@ -1,9 +1,10 @@
-//! The end-to-end tests. They are one program, so that their testbeds keep every core busy to the end.
+//! The end-to-end tests. They are one program, so that they are linked once.
 
 mod autoscalers;
 mod failures;
 mod gate;
 mod going_back;
+mod hosts;
 mod install;
 mod monitoring;
 mod plugin;

@@ -1,0 +1,1 @@
+//! What the product does on a host, against the ways of real bootc and systemd.

@@ -1,8 +1,6 @@
 # Needs cargo, make and a conda client (micromamba, mamba or conda).
 
 CARGO ?= cargo
-# An end-to-end test mostly waits, so more run at once than there are cores.
-TEST_THREADS ?= 5
 
 # For static, image, push and dist:
 #   TARGET     the Rust target; this machine's by default. Another one needs its C compiler and linker
@@ -11,7 +9,7 @@ TEST_THREADS ?= 5
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: bench build chaos demo deny dist fuzz generate image lint model mutants push soak static test test-node
+.PHONY: bench build chaos check demo deny dist doctest fuzz generate image lint model mutants push soak static test test-node
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
@@ -21,9 +19,17 @@ build:
 demo: build
 	$(CARGO) run --locked --quiet --bin demo -- $(SCENARIO)
 
-# The control planes share the cores, and take a fifth less of them with one thread each.
-test: build
-	GOMAXPROCS=1 $(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+# Lint, and every test that needs no cluster.
+check: lint doctest
+	tests/run.sh --profile check $(ARGS)
+
+# ARGS go to cargo-nextest: `gate::` runs the tests with that in their names.
+test: build doctest
+	tests/run.sh $(ARGS)
+
+# cargo-nextest does not run these.
+doctest:
+	$(CARGO) test --locked --workspace --doc --quiet
 
 # The whole model check and the whole soak; `make test` has a little of each. ARGS=--help lists their options.
 model soak:
@@ -39,6 +45,7 @@ chaos: build
 	$(CARGO) run --locked --quiet --bin chaos -- $(ARGS)
 
 # Opt-in, and not part of CI: the image on a real kernel, systemd and kubelet, in QEMU.
+# BOOTC=path/to/bootc puts that real bootc in the guest, in place of the simulated one.
 test-node: build image
 	$(CARGO) run --locked --quiet --bin test-node
 

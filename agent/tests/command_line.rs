@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::Write,
     os::unix::fs::PermissionsExt,
     path::Path,
     process::{Command, Output},
@@ -52,12 +51,9 @@ fn inspect_describes_the_host_through_a_clean_environment() {
 }
 
 #[test]
-
 fn inspect_reads_every_sample_of_bootc() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/bootc/status");
-    let Ok(samples) = fs::read_dir(samples) else {
-        return writeln!(std::io::stderr(), "SKIPPED: this test needs ../shared/data/bootc/status").unwrap();
-    };
+    let samples = fs::read_dir(samples).expect("this test needs ../shared/data/bootc/status");
     let samples: Vec<_> = samples.map(|sample| sample.unwrap().path()).collect();
     assert!(!samples.is_empty());
     for sample in samples {

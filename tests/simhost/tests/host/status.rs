@@ -67,11 +67,7 @@ fn bootc_can_be_installed_and_removed() {
 #[test]
 fn the_status_fits_the_schema_of_bootc() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/bootc/host-v1.schema.json");
-    let Ok(schema) = std::fs::read(path) else {
-        // Not `eprintln!`, which the test harness hides.
-        let notice = b"SKIPPED: checking the status against bootc's schema, which is absent\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-    };
+    let schema = std::fs::read(path).expect("this test needs ../shared/data/bootc/host-v1.schema.json");
     let schema: Value = serde_json::from_slice(&schema).unwrap();
     let f = Fixture::with(|options| options.enforce_sigpolicy = true);
     f.switch(&f.v2);

@@ -1,6 +1,5 @@
 //! The shipped watchdog by itself: its script on a simulated host, and its units before systemd's own checker.
 
-use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -171,10 +170,7 @@ fn it_reads_the_status_however_that_is_written() {
 fn systemd_accepts_the_units() {
     let verify =
         Command::new("systemd-analyze").args(["verify", "--man=no"]).args([TIMER, SERVICE].map(path_of)).output();
-    if verify.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-        return writeln!(std::io::stderr(), "SKIPPED: this test needs systemd-analyze").unwrap();
-    }
-    let output = verify.unwrap();
+    let output = verify.expect("this test needs systemd-analyze");
     // An unknown key is only a warning, and this machine's own units may earn some too.
     let warned = String::from_utf8_lossy(&output.stderr).contains("bootc-rollout-watchdog");
     assert!(output.status.success() && !warned, "{output:?}");

@@ -23,7 +23,7 @@ fn most_slots_at_once(history: &History) -> usize {
 
 #[test]
 fn two_coordinators_one_of_them_stale_never_exceed_the_cap() {
-    scenario_alone(Options::with_nodes(20), async |s| {
+    scenario(Options::with_nodes(20), async |s| {
         let wait_count = async |count| {
             let reached = |pool: &Object| pool["status"]["updatedCount"].as_u64() >= Some(count);
             s.wait(Kind::Pool, POOL, &format!("{count} updated nodes"), reached).await

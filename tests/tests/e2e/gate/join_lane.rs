@@ -51,7 +51,7 @@ fn a_burst_of_stale_nodes_updates_while_a_drain_waits_for_their_capacity() {
     // Fifty agents that poll and renew at the testbed's pace would be most of the load.
     let agent_args = vec!["--bootc-poll-interval=5m".to_owned()];
     let coordinator_args = vec!["--slot-duration=60s".to_owned(), "--offer-timeout=30s".to_owned()];
-    scenario_alone(Options { karpenter: true, agent_args, coordinator_args, ..Options::with_nodes(1) }, async |s| {
+    scenario(Options { karpenter: true, agent_args, coordinator_args, ..Options::with_nodes(1) }, async |s| {
         let karpenter = s.karpenter()?;
         s.ensure_company().await?;
         deploy_web(s, 2).await?;

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::{ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
@@ -46,16 +45,9 @@ async fn render(settings: &str) -> Result<Vec<Value>> {
 /// conda-forge's Prometheus comes without promtool, so this takes the one on PATH.
 #[tokio::test]
 async fn promtool_finds_that_each_alert_fires_when_it_should_and_only_then() -> Result<()> {
-    match Command::new("promtool").args(["test", "rules"]).arg(in_checkout(CASES)).output().await {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            // The test runner would swallow `eprintln!`.
-            std::io::stderr().write_all(b"SKIPPED: the cases of the alert rules need promtool on PATH\n")?;
-        }
-        output => {
-            let output = output?;
-            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-        }
-    }
+    let output = Command::new("promtool").args(["test", "rules"]).arg(in_checkout(CASES)).output().await;
+    let output = output.context("this test needs promtool on PATH")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     Ok(())
 }
 

@@ -20,8 +20,6 @@ pub const POOL: &str = "workers";
 /// Generous, because several testbeds share the machine. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-static MACHINE: std::sync::RwLock<()> = std::sync::RwLock::new(());
-
 pub struct Scenario(Testbed);
 
 impl Deref for Scenario {
@@ -35,17 +33,6 @@ impl Deref for Scenario {
 /// Runs `story` on a new testbed, then checks the promises over all that happened.
 /// A failure panics, which keeps the testbed's directory.
 pub fn scenario(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<()>) {
-    let _share = MACHINE.read();
-    run(options, story);
-}
-
-/// Like [`scenario`], for one with so many nodes that it would starve the others of CPU.
-pub fn scenario_alone(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<()>) {
-    let _whole = MACHINE.write();
-    run(options, story);
-}
-
-fn run(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<()>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let scenario = Scenario(Testbed::start(options).await.unwrap());
@@ -57,15 +44,11 @@ fn run(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<()>) {
     });
 }
 
-/// A file of upstream's in `../shared/data`, or `None` after saying that the test is skipped.
-#[expect(clippy::explicit_write, reason = "the test runner would swallow `eprintln!`")]
+/// A file of upstream's in `../shared/data`. List the test in `tests/run.sh`, to have it skipped without one.
 pub fn upstream(path: &str) -> Option<PathBuf> {
-    use std::io::Write;
     let file = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(path);
-    if !file.exists() {
-        writeln!(std::io::stderr(), "SKIPPED: this test needs ../shared/data/{path}").unwrap();
-    }
-    file.exists().then_some(file)
+    assert!(file.exists(), "this test needs ../shared/data/{path}");
+    Some(file)
 }
 
 /// Polls until `check` gives a value.

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs the tests under cargo-nextest, which gets the arguments, and has it skip those whose input is not here.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+filter='all()'
+
+# needs INPUT TEST: the input is a path if it has a slash, and else a program. Without it the test would fail.
+needs() {
+    if [[ $1 == */* && -e $1 ]] || command -v "$1" >/dev/null; then return; fi
+    echo "No $1: skipping $2" >&2
+    filter+=" - test(/(^|::)$2\$/)"
+}
+
+needs ../shared/data/bootc/status inspect_reads_every_sample_of_bootc
+needs ../shared/data/bootc/host-v1.schema.json the_status_fits_the_schema_of_bootc
+needs ../shared/data/bootc-operator the_sample_pools_of_bootc_operator_pass_strict_validation
+needs ../shared/data/karpenter upstreams_crds_work_in_place_of_ours
+needs ../shared/data/karpenter upstreams_crds_accept_the_same_life_cycle
+needs promtool promtool_finds_that_each_alert_fires_when_it_should_and_only_then
+needs systemd-analyze systemd_accepts_the_units
+
+nextest=$(packaging/tool.sh cargo-nextest=0.9.132)/bin/cargo-nextest
+# The control planes share the cores, and take a fifth less of them with one thread each.
+export GOMAXPROCS=1
+exec "$nextest" nextest run --locked --workspace --filterset "$filter" "$@"

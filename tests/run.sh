@@ -3,13 +3,13 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-filter='all()'
+skips=()
 
 # needs INPUT TEST: the input is a path if it has a slash, and else a program. Without it the test would fail.
 needs() {
     if [[ $1 == */* && -e $1 ]] || command -v "$1" >/dev/null; then return; fi
     echo "No $1: skipping $2" >&2
-    filter+=" - test(/(^|::)$2\$/)"
+    skips+=(--skip "$2")
 }
 
 needs ../shared/data/bootc/status inspect_reads_every_sample_of_bootc
@@ -23,4 +23,4 @@ needs systemd-analyze systemd_accepts_the_units
 nextest=$(packaging/tool.sh cargo-nextest=0.9.132)/bin/cargo-nextest
 # The control planes share the cores, and take a fifth less of them with one thread each.
 export GOMAXPROCS=1
-exec "$nextest" nextest run --locked --workspace --filterset "$filter" "$@"
+exec "$nextest" nextest run --locked --workspace "$@" -- "${skips[@]}"

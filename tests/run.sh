@@ -23,4 +23,5 @@ needs systemd-analyze systemd_accepts_the_units
 nextest=$(packaging/tool.sh cargo-nextest=0.9.132)/bin/cargo-nextest
 # The control planes share the cores, and take a fifth less of them with one thread each.
 export GOMAXPROCS=1
-exec "$nextest" nextest run --locked --workspace "$@" -- "${skips[@]}"
+exec "${CARGO:-cargo}" run --locked --quiet --bin lend-api-servers -- \
+    "$nextest" nextest run --locked --workspace "$@" -- "${skips[@]}"

@@ -33,6 +33,8 @@ const INSTALLS: usize = 8;
 pub struct Options {
     /// Where its files go. Unset: a temporary directory, kept if the test panics.
     pub dir: Option<PathBuf>,
+    /// For a test that stops etcd or the API server. Without this or `dir`, see [`ControlPlane::borrow`].
+    pub own_api_server: bool,
     /// Where `testbed` and the daemons are. Unset: beside the running executable.
     pub bin_dir: Option<PathBuf>,
     /// The first nodes. Only `images` are there to install them from.
@@ -76,6 +78,7 @@ impl Options {
     pub fn with_nodes(count: usize) -> Self {
         Self {
             dir: None,
+            own_api_server: false,
             bin_dir: None,
             nodes: NodeSpec::workers(count),
             images: vec![ImageSpec::new(FIRST_IMAGE)],
@@ -158,7 +161,8 @@ impl Testbed {
         let dir = workdir.path();
         let background = Background::start(&dir.join("logs/testbed.log"))?;
         let runtime = background.handle();
-        let mut control_plane = ControlPlane::start(dir).await?;
+        let own = options.own_api_server || options.dir.is_some();
+        let mut control_plane = if own { ControlPlane::start(dir).await? } else { ControlPlane::borrow(dir).await? };
         control_plane.start_controllers()?;
         let registry_log = dir.join("logs/registry.log");
         let registry = Registry::start(runtime, control_plane.tools(), &registry_log).await?;

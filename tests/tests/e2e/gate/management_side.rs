@@ -32,9 +32,9 @@ async fn revoke_tokens(s: &Scenario) -> Result<()> {
 
 #[test]
 fn a_coordinator_outside_follows_its_cluster_from_before_its_start_to_after_its_end() {
-    scenario(Options { coordinator: false, ..Options::with_nodes(1) }, async |s| {
+    scenario(Options { coordinator: false, own_api_server: true, ..Options::with_nodes(1) }, async |s| {
         let managed = s.control_plane();
-        let management = ControlPlane::start(&s.dir().join("management")).await?;
+        let management = ControlPlane::borrow(&s.dir().join("management")).await?;
         let namespace = format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {HOSTING_NAMESPACE}}}}}");
         apply(&management.client()?, &namespace).await?;
         let leases = Api::<Lease>::namespaced(management.client()?, HOSTING_NAMESPACE);

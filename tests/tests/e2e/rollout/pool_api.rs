@@ -66,7 +66,9 @@ async fn dry_run(s: &Scenario, manifest: &Path) -> Result<Value> {
 #[test]
 fn the_sample_pools_of_bootc_operator_pass_strict_validation() {
     let samples = ["bootc_v1alpha1_bootcnodepool.yaml", "architecture_example_bootcnodepool.yaml"];
-    let [Some(sample), Some(example)] = samples.map(|name| upstream(&format!("bootc-operator/{name}"))) else { return };
+    let upstream = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/bootc-operator");
+    assert!(upstream.exists(), "this test needs ../shared/data/bootc-operator");
+    let [sample, example] = samples.map(|name| upstream.join(name));
     scenario(Options::with_nodes(0), async |s| {
         // The sample has its optional fields in comments.
         let in_full = s.dir().join("sample-in-full.yaml");

@@ -61,6 +61,7 @@ fuzz:
 
 lint:
 	$(CARGO) fmt --all --check
+	tests/shellcheck.sh
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
 

@@ -21,7 +21,9 @@ needs promtool promtool_finds_that_each_alert_fires_when_it_should_and_only_then
 needs systemd-analyze systemd_accepts_the_units
 
 nextest=$(packaging/tool.sh cargo-nextest=0.9.132)/bin/cargo-nextest
+# The tests run the workspace's programs, which cargo-nextest does not all build.
+"${CARGO:-cargo}" build --locked --workspace --quiet
 # The control planes share the cores, and take a fifth less of them with one thread each.
 export GOMAXPROCS=1
-exec "${CARGO:-cargo}" run --locked --quiet --bin lend-api-servers -- \
+exec "${CARGO_TARGET_DIR:-target}/debug/lend-api-servers" -- \
     "$nextest" nextest run --locked --workspace "$@" -- "${skips[@]}"

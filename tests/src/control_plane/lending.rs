@@ -133,3 +133,54 @@ pub(super) async fn lend_to(mut command: Command) -> Result<ExitStatus> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::{Namespace, Node};
+    use kube::Api;
+
+    use super::*;
+    use crate::apply;
+
+    const LEFTOVERS: &str = "
+{apiVersion: v1, kind: Namespace, metadata: {name: used}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: used, finalizers: [example.com/never]}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: things.example.com}
+spec:
+  group: example.com
+  scope: Cluster
+  names: {plural: things, kind: Thing}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+";
+
+    #[tokio::test]
+    async fn a_server_is_lent_again_empty_unless_its_own_objects_were_changed() -> Result<()> {
+        let lender = Lender::default();
+        let stock = lender.take().await?;
+        let (dir, client) = (stock.server.access.dir().to_owned(), stock.server.access.client()?);
+        let serves_things = async || {
+            let groups = client.list_api_groups_aggregated().await?.items;
+            Ok(serde_json::json!(groups).to_string().contains("example.com"))
+        };
+        apply(&client, LEFTOVERS).await?;
+        crate::wait::value("the CRD", || async { Ok(serves_things().await?.then_some(())) }).await?;
+        lock(&lender.returned).push_back(stock);
+
+        let stock = lender.take().await?;
+        assert_eq!(stock.server.access.dir(), dir);
+        assert!(!fs::read_to_string(dir.join(AUDIT_LOG))?.contains("used"));
+        assert_eq!(Api::<Namespace>::all(client.clone()).get_opt("used").await?, None);
+        assert_eq!(Api::<Node>::all(client.clone()).get_opt("used").await?, None);
+        let served: Result<bool> = serves_things().await;
+        assert!(!served?);
+
+        apply(&client, "{apiVersion: v1, kind: Namespace, metadata: {name: default, labels: {a: b}}}").await?;
+        lock(&lender.returned).push_back(stock);
+        assert_ne!(lender.take().await?.server.access.dir(), dir);
+        Ok(())
+    }
+}

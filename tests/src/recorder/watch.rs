@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use kube::Client;
 use kube::api::WatchEvent;
 use promises::Kind;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -24,21 +25,33 @@ use crate::wait;
 /// Short, because the versions between a CRD's arrival and our first list are lost.
 const RETRY: Duration = Duration::from_millis(200);
 const GONE: u16 = 410;
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 pub(super) struct Source {
     kind: Kind,
     /// Ends where a further query parameter can follow.
     url: &'static str,
+    /// The name of its CRD, if it needs one.
+    definition: Option<&'static str>,
 }
 
 pub(super) const SOURCES: [Source; 5] = [
-    Source { kind: Kind::Node, url: "/api/v1/nodes?" },
-    Source { kind: Kind::NodeClaim, url: "/apis/karpenter.sh/v1/nodeclaims?" },
-    Source { kind: Kind::Lease, url: "/apis/coordination.k8s.io/v1/namespaces/bootc-system/leases?" },
-    Source { kind: Kind::Pool, url: "/apis/node.bootc.dev/v1alpha1/bootcnodepools?" },
+    Source { kind: Kind::Node, url: "/api/v1/nodes?", definition: None },
+    Source {
+        kind: Kind::NodeClaim,
+        url: "/apis/karpenter.sh/v1/nodeclaims?",
+        definition: Some("nodeclaims.karpenter.sh"),
+    },
+    Source { kind: Kind::Lease, url: "/apis/coordination.k8s.io/v1/namespaces/bootc-system/leases?", definition: None },
+    Source {
+        kind: Kind::Pool,
+        url: "/apis/node.bootc.dev/v1alpha1/bootcnodepools?",
+        definition: Some("bootcnodepools.node.bootc.dev"),
+    },
     Source {
         kind: Kind::Targets,
         url: "/api/v1/namespaces/bootc-system/configmaps?fieldSelector=metadata.name%3Dbootc-targets&",
+        definition: None,
     },
 ];
 
@@ -167,7 +180,7 @@ impl Watch {
             *position = self.list().await?.map(|listing| self.take_in(listing));
         }
         let Some(from) = *position else {
-            return Ok(());
+            return self.defined().await;
         };
         let url = format!("{}watch=true&allowWatchBookmarks=true&resourceVersion={from}", self.source.url);
         let request = Request::get(url).body(Vec::new())?;
@@ -189,6 +202,18 @@ impl Watch {
             };
             *position = revision(&object);
             lock(&self.log).push(self.source.kind, object, deleted);
+        }
+        Ok(())
+    }
+
+    /// Waits until the kind's CRD exists, or the server ends the watch. Most clusters never get Karpenter's.
+    async fn defined(&self) -> Result<()> {
+        if let Some(name) = self.source.definition {
+            let request = Request::get(format!("{DEFINITIONS}?watch=true&fieldSelector=metadata.name%3D{name}"));
+            pin!(self.client.request_events::<IgnoredAny>(request.body(Vec::new())?).await?)
+                .next()
+                .await
+                .transpose()?;
         }
         Ok(())
     }

@@ -15,8 +15,6 @@ needs() {
 needs ../shared/data/bootc/status inspect_reads_every_sample_of_bootc
 needs ../shared/data/bootc/host-v1.schema.json the_status_fits_the_schema_of_bootc
 needs ../shared/data/bootc-operator the_sample_pools_of_bootc_operator_pass_strict_validation
-needs ../shared/data/karpenter upstreams_crds_work_in_place_of_ours
-needs ../shared/data/karpenter upstreams_crds_accept_the_same_life_cycle
 needs promtool promtool_finds_that_each_alert_fires_when_it_should_and_only_then
 needs systemd-analyze systemd_accepts_the_units
 

@@ -1,7 +1,7 @@
 //! A whole cluster with the product installed, started and stopped as one.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -61,10 +61,10 @@ pub struct Options {
     pub proxy_coordinator: bool,
     /// Gives each daemon a wall clock of its own; see [`Daemon::set_clock`].
     pub settable_clocks: bool,
-    /// Installs Karpenter's CRDs and starts its stand-in. The first nodes are never its own.
+    /// Installs Karpenter's CRDs and starts it. The first nodes are never its own.
     pub karpenter: bool,
-    /// YAML to install in place of [`karpenter::CRDS`].
-    pub karpenter_crds: Option<String>,
+    /// Installs only its CRDs, for a test that writes the claims itself.
+    pub karpenter_crds: bool,
 }
 
 impl Default for Options {
@@ -93,7 +93,7 @@ impl Options {
             proxy_coordinator: false,
             settable_clocks: false,
             karpenter: false,
-            karpenter_crds: None,
+            karpenter_crds: false,
         }
     }
 
@@ -109,7 +109,7 @@ pub struct Testbed {
     background: Background,
     machines: Machines,
     coordinator: Arc<Coordinator>,
-    karpenter: OnceLock<Karpenter>,
+    karpenter: Option<Karpenter>,
     recorder: Recorder,
     // These are dropped in this order, the reverse of their start.
     registry: Registry,
@@ -120,10 +120,13 @@ pub struct Testbed {
 impl Testbed {
     /// Returns once all nodes are Ready, their agents run and the pool CRD is served.
     pub async fn start(options: Options) -> Result<Self> {
-        let testbed = Self::start_empty(&options).await?;
+        let mut testbed = Self::start_empty(&options).await?;
         if options.karpenter {
-            let crds = options.karpenter_crds.as_deref().unwrap_or(karpenter::CRDS);
-            testbed.start_karpenter(crds).await?;
+            let (machines, log) = (testbed.machines.clone(), testbed.dir().join("logs/karpenter.log"));
+            let install = Karpenter::install(testbed.background.handle(), &testbed.control_plane, machines, log);
+            testbed.karpenter = Some(install.await?);
+        } else if options.karpenter_crds {
+            karpenter::install_crds(&testbed.client).await?;
         }
         for image in &options.images {
             testbed.registry.push(image).await?;
@@ -214,7 +217,7 @@ impl Testbed {
             coordinator: Coordinator::new(runtime, coordinator, token, dir, proxy),
             background,
             machines,
-            karpenter: OnceLock::new(),
+            karpenter: None,
             recorder,
             registry,
             control_plane,
@@ -293,21 +296,9 @@ impl Testbed {
         &self.coordinator
     }
 
-    /// The stand-in for Karpenter, if it was started.
+    /// Karpenter, if it was started.
     pub fn karpenter(&self) -> Result<&Karpenter> {
-        self.karpenter.get().context("this testbed was started without Karpenter (`up --karpenter`)")
-    }
-
-    /// Installs the CRDs in the YAML `crds` and starts the stand-in, in a
-    /// cluster that has had no Karpenter so far.
-    pub async fn start_karpenter(&self, crds: &str) -> Result<&Karpenter> {
-        ensure!(self.karpenter.get().is_none(), "Karpenter runs already");
-        let runtime = self.background.handle();
-        let client = self.control_plane.client_on(runtime)?;
-        let (machines, crds) = (self.machines.clone(), crds.to_owned());
-        let start = async move { Karpenter::start(client, machines, &crds).await };
-        let karpenter = runtime.spawn(start).await??;
-        Ok(self.karpenter.get_or_init(|| karpenter))
+        self.karpenter.as_ref().context("this testbed was started without Karpenter (`up --karpenter`)")
     }
 
     /// For [`Recorder::start_over`].

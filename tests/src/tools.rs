@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -68,6 +68,17 @@ impl Tools {
         command.env_clear().env("GOGC", "400").envs(env::var_os("GOMAXPROCS").map(|threads| ("GOMAXPROCS", threads)));
         command
     }
+}
+
+/// The directory with the program `karpenter` and its `crds.yaml`. They are built when they are first asked for.
+pub(crate) async fn karpenter() -> Result<PathBuf> {
+    const BUILD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/karpenter/build.sh");
+    let mut command = tokio::process::Command::new(BUILD);
+    let build =
+        command.stdout(Stdio::piped()).kill_on_drop(true).spawn().with_context(|| format!("running {BUILD}"))?;
+    let output = build.wait_with_output().await?;
+    ensure!(output.status.success(), "{BUILD} could not build Karpenter");
+    Ok(String::from_utf8(output.stdout)?.trim_end().into())
 }
 
 fn cache_dir() -> Result<PathBuf> {

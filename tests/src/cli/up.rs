@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Args;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use testbed::karpenter::Repair;
+use testbed::karpenter::{Growth, Karpenter, NODE_POOL, NodePoolSpec};
 use testbed::{Options, Testbed};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -26,10 +26,10 @@ pub struct Up {
     /// How many zones the nodes are spread over
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     zones: u16,
-    /// Run a stand-in for Karpenter, for `join --karpenter`
+    /// Run Karpenter, with a gated NodePool `default` for pending pods and for `join --karpenter`
     #[arg(long)]
     karpenter: bool,
-    /// Let the stand-in remove its nodes once they have been empty or not Ready for 10 s
+    /// Let Karpenter remove its nodes once they have been empty or not Ready for 10 s
     #[arg(long, requires = "karpenter")]
     disrupt: bool,
 }
@@ -69,13 +69,14 @@ impl Up {
             ..Options::with_nodes(self.nodes.into())
         })
         .await?;
+        if self.karpenter {
+            testbed.karpenter()?.add_node_pool(NodePoolSpec::gated(Growth::ForPendingPods)).await?;
+        }
         if self.disrupt {
-            testbed.karpenter()?.configure(|settings| {
-                settings.consolidate = true;
-                settings.consolidate_after = DISRUPT_AFTER;
-                settings.repair = Repair::Replace;
-                settings.repair_toleration = DISRUPT_AFTER;
-            });
+            let karpenter = testbed.karpenter()?;
+            karpenter.consolidate(NODE_POOL, &format!("{}s", DISRUPT_AFTER.as_secs())).await?;
+            karpenter.set_budget(NODE_POOL, "10%").await?;
+            karpenter.repair_after(DISRUPT_AFTER)?;
         }
         Ok(testbed)
     }
@@ -96,7 +97,10 @@ impl Up {
                     commands.push(control::answer(connection?.0, testbed));
                 }
                 Some(()) = commands.next() => {}
-                _ = health.tick() => testbed.control_plane().check()?,
+                _ = health.tick() => {
+                    testbed.control_plane().check()?;
+                    testbed.karpenter().ok().map(Karpenter::check).transpose()?;
+                }
             }
         }
     }

@@ -3,21 +3,22 @@
 use anyhow::{Context, Result};
 use promises::{History, Kind};
 use serde_json::Value;
-use testbed::{FIRST_IMAGE, ImageFault, ImageSpec, NodeSpec, Options, Testbed};
+use testbed::karpenter::{Growth, NodePoolSpec};
+use testbed::{FIRST_IMAGE, ImageFault, ImageSpec, Options, Testbed};
 
 use crate::evidence::{Finding, digests_booted, most_down, rolled_back_unattended, rows};
 use crate::live::{Live, Row};
 use crate::screen::Screen;
 use crate::workload::{self, MIN_AVAILABLE, REPLICAS};
 
-const NODES: [&str; 4] = ["node-1", "node-2", "node-3", "node-4"];
+const NODES: [&str; 4] = ["karpenter-1", "karpenter-2", "karpenter-3", "karpenter-4"];
 const TAG: &str = "stable";
 const BAD_IMAGE: &str = "v2";
 /// Long enough for Kubernetes to notice that the node is silent.
 const REBOOT_TIMEOUT_SECONDS: u32 = 20;
 
 pub fn options() -> Options {
-    Options { nodes: NODES.map(NodeSpec::new).into(), ..Options::default() }
+    Options { karpenter: true, ..Options::with_nodes(0) }
 }
 
 pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
@@ -27,9 +28,11 @@ pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     let good = registry.push(&ImageSpec::new(FIRST_IMAGE)).await?;
     registry.set_tag(TAG, &good).await?;
     let pool = pool(&registry.tagged(TAG));
-    screen.line("Four nodes are in one pool, with a canary of one and the watchdog on:\n");
+    screen.line("Four of Karpenter's nodes are in one pool, with a canary of one and the watchdog on:\n");
     pool.lines().for_each(|line| screen.line(&format!("  {line}")));
     testbed.apply(&pool).await?;
+    let node_pool = NodePoolSpec { gated: false, ..NodePoolSpec::gated(Growth::Replicas(NODES.len())) };
+    testbed.karpenter()?.add_node_pool(node_pool).await?;
     live.list_once_serving(NODES.len(), FIRST_IMAGE).await?;
     workload::deploy(testbed).await?;
     screen.line(&format!(

@@ -24,10 +24,10 @@ const INTERRUPTED: u8 = 130;
 
 const CAST: &str = "\
 Real:       bootc-agent and bootc-coordinator, under their shipped RBAC; the
-            kubectl plugin; etcd, the API server, the controller manager, the
-            scheduler, a registry.
-Simulated:  the hosts (bootc, ostree, systemd), their kubelets and pods, and
-            Karpenter. Timers are shortened: a reboot takes about 2 seconds.
+            kubectl plugin; Karpenter; etcd, the API server, the controller
+            manager, the scheduler, a registry.
+Simulated:  the hosts (bootc, ostree, systemd), their kubelets and pods, and the
+            cloud. Our timers are shortened: a reboot takes about 2 seconds.
 Everything listens on 127.0.0.1. This machine's OS is never touched.";
 
 /// Shows bootc-rollout at work on a real control plane with simulated nodes.
@@ -44,7 +44,7 @@ struct Cli {
 /// Each has a module, with the testbed that it needs and the story that it plays.
 #[derive(Clone, Copy, ValueEnum)]
 enum Scenario {
-    /// Six nodes follow a tag two at a time, then a stale node joins
+    /// Six nodes follow a tag two at a time, then Karpenter launches a stale one for a pod
     Rollout,
     /// An image kills the kubelet: one node is touched and comes back by itself
     BadImage,

@@ -1,8 +1,8 @@
-//! The main job: six nodes follow a tag two at a time, and a stale node joins afterwards.
+//! The main job: six nodes follow a tag two at a time, and Karpenter then launches a stale one for a pod.
 
 use anyhow::Result;
 use promises::History;
-use testbed::karpenter::ClaimSpec;
+use testbed::karpenter::{Growth, NodePoolSpec};
 use testbed::{FIRST_IMAGE, GATE_TAINT, ImageSpec, NodeSpec, Options, Testbed};
 
 use crate::evidence::{Finding, digests_booted, gated_until_last_boot, most_down, rows};
@@ -24,7 +24,6 @@ pub fn options() -> Options {
 
 pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     let (registry, karpenter) = (testbed.registry(), testbed.karpenter()?);
-    let claim = |node| ClaimSpec::new(NodeSpec::new(node)).gated();
     let mut live = Live::new(testbed, screen)?;
 
     let old = registry.push(&ImageSpec::new(FIRST_IMAGE)).await?;
@@ -33,9 +32,7 @@ pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     screen.line("Six nodes, three of them Karpenter's, are in one pool:\n");
     pool.lines().for_each(|line| screen.line(&format!("  {line}")));
     testbed.apply(&pool).await?;
-    for node in KARPENTERS_NODES {
-        karpenter.launch(claim(node)).await?;
-    }
+    karpenter.add_node_pool(NodePoolSpec::gated(Growth::Replicas(KARPENTERS_NODES.len()))).await?;
     live.list_once_serving(FLEET, FIRST_IMAGE).await?;
     workload::deploy(testbed).await?;
     screen.line(&format!(
@@ -49,14 +46,16 @@ pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
         registry.set_tag(TAG, &new).await?;
         live.show_until_serving(FLEET, NEXT_IMAGE).await?;
 
-        screen.heading(&format!("Karpenter launches a node that is still on {FIRST_IMAGE}"));
+        screen.heading(&format!("A pod is pending, and Karpenter launches a node that is still on {FIRST_IMAGE}"));
         screen.line(&format!("It is gated: the taint {GATE_TAINT} keeps work off it."));
-        karpenter.launch(claim(LATECOMER)).await?;
+        karpenter.add_node_pool(NodePoolSpec { name: "jobs", ..NodePoolSpec::gated(Growth::ForPendingPods) }).await?;
+        workload::submit_job(testbed, "jobs").await?;
         live.show_until_serving(FLEET + 1, NEXT_IMAGE).await?;
-        karpenter.wait_for(LATECOMER, "Initialized").await
+        karpenter.wait_for(LATECOMER, "Initialized").await?;
+        workload::job_started(testbed).await
     };
     let fewest_serving = workload::fewest_serving_during(testbed, story).await?;
-    Ok(findings(&testbed.history().await?, [&old.digest, &new.digest], fewest_serving))
+    Ok(findings(&testbed.history().await?, [&old.digest, &new.digest], fewest_serving, &karpenter.launched()))
 }
 
 fn pool(reference: &str) -> String {
@@ -73,7 +72,7 @@ spec:
     )
 }
 
-fn findings(history: &History, digests: [&str; 2], fewest_serving: usize) -> Vec<Finding> {
+fn findings(history: &History, digests: [&str; 2], fewest_serving: usize, launched: &[String]) -> Vec<Finding> {
     let fleet = [STATIC_NODES, KARPENTERS_NODES].concat();
     let updated = |node: &&str| digests_booted(history, node) == digests && history.reboots(node) == 1;
     let restored = |node: &&str| rows(history, node).last().is_some_and(|row| row.serves(NEXT_IMAGE));
@@ -101,6 +100,10 @@ fn findings(history: &History, digests: [&str; 2], fewest_serving: usize) -> Vec
         Finding::new(
             updated(&LATECOMER) && gated_until_last_boot(history, LATECOMER) && never_cordoned && restored(&LATECOMER),
             format!("{LATECOMER} joined gated on {FIRST_IMAGE}, and was admitted only once it ran {NEXT_IMAGE}"),
+        ),
+        Finding::new(
+            launched.len() == KARPENTERS_NODES.len() + 1,
+            "Karpenter waited for that node, and launched no other for the pod",
         ),
     ]
 }

@@ -1,4 +1,4 @@
-//! The Deployment that the nodes carry, under its disruption budget.
+//! What the nodes carry: a Deployment under its disruption budget, and a pod that needs a new node.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::runtime::wait::await_condition;
+use kube::runtime::wait::{await_condition, conditions};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use testbed::Testbed;
@@ -51,6 +51,27 @@ spec:
     };
     let wait = await_condition(Api::default_namespaced(testbed.client()), "web", healthy);
     tokio::time::timeout(PATIENCE, wait).await.ok().context("waited in vain for the Deployment's pods")??;
+    Ok(())
+}
+
+/// Creates a pod that only a node of this NodePool can run.
+pub async fn submit_job(testbed: &Testbed, node_pool: &str) -> Result<()> {
+    let manifest = format!(
+        "
+apiVersion: v1
+kind: Pod
+metadata: {{name: job}}
+spec:
+  nodeSelector: {{karpenter.sh/nodepool: {node_pool}}}
+  containers: [{{name: job, image: job}}]
+"
+    );
+    testbed.apply(&manifest).await
+}
+
+pub async fn job_started(testbed: &Testbed) -> Result<()> {
+    let wait = await_condition(Api::<Pod>::default_namespaced(testbed.client()), "job", conditions::is_pod_running());
+    tokio::time::timeout(PATIENCE, wait).await.ok().context("waited in vain for the pending pod to run")??;
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 
-use crate::{autoscalers::autoscaling::*, support::*};
+use crate::{autoscalers::autoscaling::*, autoscalers::written_claims::*, support::*};
 
 #[derive(Clone, Copy, Debug)]
 enum Sign {
@@ -128,7 +128,7 @@ impl<'a> Subject<'a> {
 /// An offer outlasts a frozen agent, and a node that declines again and again is still asked soon.
 fn patient(nodes: &[&str]) -> Options {
     let coordinator_args = strings(&["--offer-timeout=10m", "--decline-backoff=1ms"]);
-    Options { coordinator_args, ..with_karpenter(nodes) }
+    Options { coordinator_args, ..with_crds(nodes) }
 }
 
 #[test]
@@ -141,13 +141,14 @@ fn a_signal_defers_a_node_until_it_is_withdrawn() {
         taint("karpenter.sh/rebooting"),
         disruption("Unhealthy"),
         disruption("Expired"),
+        disruption("GarbageCollected"),
         (condition("Rebooting", "RebootRequested"), "AutoscalerSignal"),
         (condition("InstanceTerminating", "InstanceTerminating"), "Terminated"),
         (Sign::OwnerMissing, "NodeClaimMissing"),
         (Sign::OwnerOfOtherUid, "NodeClaimMissing"),
-        taint("aws-node-termination-handler/spot-itn"),
     ];
     let on_others = [
+        taint("aws-node-termination-handler/spot-itn"),
         taint("ToBeDeletedByClusterAutoscaler"),
         taint("aws-node-termination-handler/asg-lifecycle-termination"),
         taint("aws-node-termination-handler/scheduled-maintenance"),
@@ -169,7 +170,7 @@ fn a_signal_defers_a_node_until_it_is_withdrawn() {
             Subject::new(s, node, claim, &v2).await?.meet_and_resume(signs, &v2).await
         };
         let shares = on_karpenters.chunks(3).map(|signs| (signs, true));
-        let shares = shares.chain(on_others.chunks(2).map(|signs| (signs, false)));
+        let shares = shares.chain(on_others.chunks(3).map(|signs| (signs, false)));
         try_join_all(nodes.into_iter().zip(shares).map(run)).await?;
         ensure_claims_are_clean(s).await
     });

@@ -5,29 +5,25 @@ use std::collections::BTreeSet;
 use promises::History;
 use testbed::karpenter::ClaimSpec;
 
+pub use crate::gate::joining::{hold_boot, hold_pulls, release_boot};
 use crate::support::*;
 
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const DO_NOT_REPAIR: &str = "karpenter.sh/do-not-repair";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
+pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 
 pub fn strings(words: &[&str]) -> Vec<String> {
     words.iter().map(|&word| word.to_owned()).collect()
 }
 
-/// The stand-in, and these nodes, which are not its own.
+/// Karpenter, and these nodes, which are not its own.
 pub fn with_karpenter(nodes: &[&str]) -> Options {
     Options { karpenter: true, nodes: nodes.iter().map(|name| NodeSpec::new(name)).collect(), ..Options::default() }
 }
 
 pub fn claim(node: &str) -> ClaimSpec {
     ClaimSpec::new(NodeSpec::new(node))
-}
-
-/// A node that no pool selects. Karpenter's taking it shows that it had the chance to take others.
-pub fn witness() -> ClaimSpec {
-    ClaimSpec { node_pool: "witness".to_owned(), ..ClaimSpec::new(NodeSpec::new("witness").label("role", "witness")) }
 }
 
 /// Returns once all of them are initialized.
@@ -50,42 +46,6 @@ pub async fn claim_name(s: &Scenario, node: &str) -> Result<String> {
 
 pub async fn claim_of(s: &Scenario, node: &str) -> Result<Object> {
     s.get(Kind::Claim, &claim_name(s, node).await?).await
-}
-
-/// Makes a registered claim the Node's owner. The stand-in leaves such a claim alone.
-pub async fn adopt(s: &Scenario, node: &str, mut claim: Value) -> Result<Object> {
-    let name = format!("claim-of-{node}");
-    claim["metadata"]["name"] = json!(name);
-    let claim = s.create(Kind::Claim, claim).await?;
-    s.patch_status(Kind::Claim, &name, json!({"nodeName": node})).await?;
-    set_condition(s, &name, "Registered", "True", "Registered").await?;
-    set_owner(s, node, &name, claim.uid()).await?;
-    Ok(claim)
-}
-
-/// The garbage collector deletes a Node whose owner is missing, unless it cannot look up another of its owners.
-pub async fn set_owner(s: &Scenario, node: &str, claim: &str, uid: &str) -> Result<()> {
-    let owners = json!([
-        {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": claim, "uid": uid},
-        {"apiVersion": "testbed.bootc.dev/v1", "kind": "Unserved", "name": "anchor", "uid": "anchor"},
-    ]);
-    s.patch(Kind::Node, node, json!({"metadata": {"ownerReferences": owners}})).await.map(drop)
-}
-
-/// Sets one condition of a claim, keeping the others.
-pub async fn set_condition(s: &Scenario, claim: &str, kind: &str, status: &str, reason: &str) -> Result<()> {
-    let mut conditions =
-        s.get(Kind::Claim, claim).await?["status"]["conditions"].as_array().cloned().unwrap_or_default();
-    conditions.retain(|condition| condition["type"] != kind);
-    let now = format!("{:.0}", jiff::Timestamp::now());
-    conditions.push(json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": now}));
-    s.patch_status(Kind::Claim, claim, json!({"conditions": conditions})).await.map(drop)
-}
-
-/// No update starts on a claim that could expire during it, so time is made to pass by shortening the claim's life.
-pub async fn expire(s: &Scenario, node: &str) -> Result<()> {
-    let claim = s.karpenter()?.claim_name(node)?;
-    s.patch(Kind::Claim, &claim, json!({"spec": {"expireAfter": "0s"}})).await.map(drop)
 }
 
 /// Returns once the coordinator has planned with the new cap.
@@ -135,6 +95,30 @@ pub fn blamed(history: &History) -> Vec<String> {
     let lists = history.versions(promises::Kind::Pool).filter_map(|(_, pool, _)| pool["status"]["failures"].as_array());
     let describe = |failure: &Value| ["name", "reason"].map(|key| failure[key].as_str().unwrap_or_default()).join(": ");
     lists.flatten().map(describe).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// The names of the nodes that a pool has ever listed as failed.
+pub fn blamed_nodes(history: &History) -> BTreeSet<String> {
+    blamed(history).iter().filter_map(|failure| Some(failure.split_once(':')?.0.to_owned())).collect()
+}
+
+/// The Node as it was when Karpenter first tainted or deleted it.
+pub fn when_taken(history: &History, node: &str) -> Option<Object> {
+    let mut versions = history.node(node).map(|(_, node, _)| Object(node.clone()));
+    versions.find(|node| node.has_taint(DISRUPTED) || !node["metadata"]["deletionTimestamp"].is_null())
+}
+
+pub async fn wait_taken(s: &Scenario, node: &str) -> Result<Object> {
+    let is_taken = |node: &Object| node.has_taint(DISRUPTED);
+    until(&format!("Karpenter to take {node}"), async || {
+        Ok(s.find(Kind::Node, node).await?.as_ref().is_none_or(is_taken))
+    })
+    .await?;
+    eventually("that to be recorded", async || Ok(when_taken(&s.history().await?, node))).await
+}
+
+pub fn is_protected(object: &Object) -> bool {
+    [DO_NOT_DISRUPT, DO_NOT_REPAIR].iter().all(|key| object.annotation(key) == Some("true"))
 }
 
 /// The names of the claims that Karpenter has announced to disrupt for this reason.

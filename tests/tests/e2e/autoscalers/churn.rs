@@ -1,13 +1,11 @@
 //! A rollout on a cluster whose nodes keep coming and going.
 
-use std::time::Duration;
-
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use testbed::karpenter::{ClaimSpec, Growth, NODE_POOL, NodePoolSpec};
 
 use crate::{autoscalers::autoscaling::*, support::*};
 
-const ROUNDS: usize = 8;
-const REPLICAS: usize = 3;
+const ROUNDS: usize = 6;
 
 const WORKLOAD: &str = "
 apiVersion: apps/v1
@@ -28,22 +26,21 @@ spec: {maxUnavailable: 1, selector: {matchLabels: {app: web}}}
 
 /// `CHURN_SEED` picks another story. A seed fixes the choices, but not the timing.
 #[test]
-fn a_rollout_converges_while_nodes_are_launched_expired_and_consolidated() {
+fn a_rollout_converges_while_nodes_are_launched_interrupted_and_consolidated() {
     let seed = std::env::var("CHURN_SEED").map_or(1, |seed| seed.parse().expect("CHURN_SEED is a number"));
     println!("CHURN_SEED={seed}");
     let mut random = StdRng::seed_from_u64(seed);
-    // On a busy machine the stand-in's cache can lag by more than the testbed's usual second.
+    // On a busy machine Karpenter's cache can lag by more than the testbed's usual second.
     let options = Options { agent_args: strings(&["--protection-settle=3s"]), ..with_karpenter(&[]) };
     scenario(options, async |s| {
         let karpenter = s.karpenter()?;
+        karpenter.add_node_pool(NodePoolSpec::gated(Growth::ForPendingPods)).await?;
         launch(s, ["a", "b", "c"].map(claim)).await?;
-        karpenter.keep_replicas(REPLICAS, claim("pattern").gated()).await?;
-        karpenter.set_budget("default", "2").await?;
         s.apply(WORKLOAD).await?;
         let v2 = s.push("v2").await?;
         s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 2}})).await?;
-        karpenter
-            .configure(|settings| (settings.consolidate, settings.consolidate_after) = (true, Duration::from_secs(2)));
+        karpenter.consolidate(NODE_POOL, "0s").await?;
+        karpenter.set_budget(NODE_POOL, "100%").await?;
 
         // Every round brings a stale node, so the rollout lasts as long as the churn.
         for round in 0..ROUNDS {
@@ -51,19 +48,16 @@ fn a_rollout_converges_while_nodes_are_launched_expired_and_consolidated() {
             karpenter.join(if random.random() { newcomer.gated() } else { newcomer }).await?;
             let phase = *["Staged", "Draining", "Rebooting", "Verifying"].choose(&mut random).context("no phase")?;
             if let Some(victim) = next_in_phase(s, phase).await? {
-                // Consolidation may have come first.
-                if let Err(error) = expire(s, &victim).await {
-                    ensure!(s.find(Kind::Claim, &karpenter.claim_name(&victim)?).await?.is_none(), error);
-                }
+                karpenter.interrupt(&victim).await?;
             }
         }
+        // No pod of the workload tolerates its taint, so there is an empty node however the rounds went.
+        karpenter.join(ClaimSpec::new(NodeSpec::new("spare").taint("example.com/reserved"))).await?;
         until("a node to be consolidated", async || Ok(!disrupted_as(&s.history().await?, "Empty").is_empty())).await?;
-        karpenter.configure(|settings| settings.consolidate = false);
-        karpenter.set_budget("default", "0").await?;
+        karpenter.set_budget(NODE_POOL, "0").await?;
 
         until("the cluster to settle on the new image", async || has_settled(s).await).await?;
         s.wait_rolled_out(POOL, &v2).await?;
-        s.wait(Kind::Deployment, "web", "all its pods", |web| web["status"]["availableReplicas"] == 3).await?;
         for machine in s.machines().all() {
             assert_eq!(s.booted(machine.name())?, "v2", "{}", machine.name());
         }
@@ -94,10 +88,9 @@ async fn next_in_phase(s: &Scenario, phase: &str) -> Result<Option<String>> {
 
 async fn has_settled(s: &Scenario) -> Result<bool> {
     let (nodes, claims) = (s.list(Kind::Node).await?, s.list(Kind::Claim).await?);
-    let serves = |node: &Object| node.ours("phase") == "UpToDate" && node["spec"]["taints"].is_null();
-    let stays =
-        |claim: &Object| claim["metadata"]["deletionTimestamp"].is_null() && claim["spec"]["expireAfter"] == "Never";
-    Ok(nodes.len() >= REPLICAS
+    let serves = |node: &Object| node.ours("phase") == "UpToDate" && !node.is_gated() && !node.has_taint(DISRUPTED);
+    let stays = |claim: &Object| claim["metadata"]["deletionTimestamp"].is_null();
+    Ok(s.get(Kind::Deployment, "web").await?["status"]["availableReplicas"] == 3
         && nodes.len() == claims.len()
         && nodes.iter().all(serves)
         && claims.iter().all(stays)

@@ -1,8 +1,8 @@
-//! What no annotation can stop: expiry, interruption, repair and garbage collection.
+//! What no annotation can stop: interruption, deletion, repair, and the scale-down of a static NodePool.
 
 use std::time::Duration;
 
-use testbed::karpenter::{Point, Repair};
+use testbed::karpenter::{Growth, NODE_POOL, NodePoolSpec, Write};
 
 use crate::{autoscalers::autoscaling::*, support::*};
 
@@ -10,16 +10,16 @@ use crate::{autoscalers::autoscaling::*, support::*};
 fn before_the_commit_a_node_stands_down_says_why_and_holds_up_nobody() {
     scenario(with_karpenter(&[]), async |s| {
         let karpenter = s.karpenter()?;
-        let draining = ["collected", "expired", "interrupted", "reclaimed"];
+        let draining = ["interrupted", "reclaimed"];
         launch(s, draining.map(claim)).await?;
         for node in draining {
             s.block_drain(node).await?;
         }
-        for (pod, node) in [("one", "interrupted"), ("two", "interrupted"), ("three", "expired")] {
-            s.run_pod(pod, node, json!({})).await?;
+        for pod in ["one", "two"] {
+            s.run_pod(pod, "interrupted", json!({})).await?;
         }
         let v2 = s.push("v2").await?;
-        s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 4, "maxFailures": 1}})).await?;
+        s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 2, "maxFailures": 1}})).await?;
         for node in draining {
             s.wait_node(node, "Draining", "PDBBlocked").await?;
         }
@@ -27,121 +27,84 @@ fn before_the_commit_a_node_stands_down_says_why_and_holds_up_nobody() {
         launch(s, ["queued", "survivor"].map(claim)).await?;
         s.wait_node("queued", "Staged", "WaitingForSlot").await?;
 
-        let dying = karpenter.hold(Point::BothDeleted);
+        let ends = [("queued", "evicted 0 pods"), ("interrupted", "evicted 2 pods")];
+        let lingering = ends.map(|(name, _)| karpenter.hold(Write::Taint, name));
         s.delete(Kind::Node, "queued").await?;
         karpenter.interrupt("interrupted").await?;
-        expire(s, "expired").await?;
-        set_condition(s, &karpenter.claim_name("collected")?, "DisruptionReason", "True", "GarbageCollected").await?;
-        karpenter.interrupt("collected").await?;
-        let ends = [
-            ("queued", "Terminated", "evicted 0 pods"),
-            ("interrupted", "Terminated", "evicted 2 pods"),
-            ("expired", "Expired", "evicted 1 pod "),
-            ("collected", "GarbageCollected", "evicted 0 pods"),
-        ];
-        for (name, reason, evicted) in ends {
-            let node = wait_deferred(s, name, reason).await?;
+        for (name, evicted) in ends {
+            let node = wait_deferred(s, name, "Terminated").await?;
             ensure_says(&node, &karpenter.claim_name(name)?)?;
             ensure_says(&node, evicted)?;
             assert_eq!(claim_of(s, name).await?.traces(), [""; 0], "{name}");
         }
 
         // This agent has no chance to give its slot back.
-        let lingering = ends.map(|(name, ..)| karpenter.hold_node(Point::TerminationTainted, name));
-        dying.release();
         karpenter.reclaim("reclaimed").await?;
         karpenter.wait_until_gone("reclaimed").await?;
         s.wait_node("survivor", "UpToDate", "RunsTarget").await?;
 
         drop(lingering);
-        for node in draining {
-            s.unblock_drain(node).await?;
-        }
-        for (name, ..) in ends {
+        s.unblock_drain("interrupted").await?;
+        for (name, _) in ends {
             karpenter.wait_until_gone(name).await?;
         }
         s.wait_rolled_out(POOL, &v2).await?;
         let history = s.history().await?;
         assert_eq!(blamed(&history), [""; 0]);
-        assert_eq!(draining.map(|node| history.reboots(node)), [0; 4]);
+        assert_eq!(draining.map(|node| history.reboots(node)), [0; 2]);
         assert_eq!(grants(&history, "queued"), 0);
         Ok(())
     });
 }
 
+/// The node that stays down is a spot node with a grace period: neither may pass for an excuse.
 #[test]
-fn after_the_commit_only_an_expiry_or_a_seen_interruption_clears_the_image() {
+fn repair_tolerates_a_reboot_but_takes_a_protected_node_that_stays_down_which_counts_as_a_failure() {
     scenario(with_karpenter(&[]), async |s| {
         let karpenter = s.karpenter()?;
-        let (down, back) = (["expired-down", "spot", "unexplained"], ["expired-back", "unhealthy"]);
-        launch(s, down.into_iter().chain(back).map(claim)).await?;
-        for node in down {
-            s.machine(node)?.host().set_faults(|faults| faults.hold_boot = true)?;
-        }
-        for node in back {
-            s.run_pod(node, node, json!({})).await?;
-            s.machine(node)?.hold_status(true);
-        }
+        karpenter.repair_after(Duration::from_secs(30))?;
+        launch(s, [claim("back"), claim("down").spot().termination_grace_period(Duration::from_secs(3600))]).await?;
+        let nodes = ["back", "down"];
+        nodes.iter().try_for_each(|node| hold_boot(s, node))?;
         let v2 = s.push("v2").await?;
-        s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 5, "maxFailures": 5}})).await?;
-        for node in down {
-            wait_down(s, node).await?;
-        }
-        for node in back {
-            s.wait_node(node, "Verifying", "WaitingForReady").await?;
-        }
+        s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 2, "maxFailures": 1}})).await?;
+        s.wait(Kind::Node, "back", "NotReady", |node| node.condition("Ready")["status"] != "True").await?;
+        release_boot(s, "back").await?;
 
-        let dying = karpenter.hold(Point::BothDeleted);
-        s.taint("spot", "aws-node-termination-handler/spot-itn", Some("NoSchedule")).await?;
-        expire(s, "expired-down").await?;
-        expire(s, "expired-back").await?;
-        set_condition(s, &karpenter.claim_name("unhealthy")?, "DisruptionReason", "True", "Unhealthy").await?;
-        for node in ["spot", "unexplained", "unhealthy"] {
-            karpenter.interrupt(node).await?;
-        }
-        for (name, reason) in [("expired-back", "Expired"), ("unhealthy", "Unhealthy")] {
-            ensure_says(&s.wait_node(name, "Verifying", reason).await?, "evicted 1 pod ")?;
-        }
-        assert_eq!(s.list(Kind::Slot).await?.len(), 5, "a slot is kept for as long as its Node exists");
-
-        dying.release();
-        for node in down.into_iter().chain(back) {
-            karpenter.wait_until_gone(node).await?;
-            wait_slot_freed(s, node).await?;
-        }
-        assert_eq!(blamed(&s.history().await?), ["unexplained: Terminated", "unhealthy: Unhealthy"]);
+        karpenter.wait_until_gone("down").await?;
+        wait_slot_freed(s, "down").await?;
+        s.wait_condition(POOL, "Degraded", "RolloutHalted").await?;
+        s.wait_node("back", "UpToDate", "RunsTarget").await?;
+        let history = s.history().await?;
+        assert!(when_taken(&history, "down").is_some_and(|node| is_protected(&node)));
+        assert_eq!(when_taken(&history, "back"), None);
+        assert_eq!(blamed_nodes(&history), ["down".to_owned()].into());
         Ok(())
     });
 }
 
 #[test]
-fn a_rebooting_node_is_safe_from_repair_unless_that_is_forceful_which_blames_the_image() {
-    let options = Options { coordinator_args: strings(&["--rescue-grace=1h"]), ..with_karpenter(&[]) };
-    scenario(options, async |s| {
+fn the_scale_down_of_a_static_node_pool_takes_a_protected_node_and_the_image_is_not_blamed() {
+    scenario(with_karpenter(&[]), async |s| {
         let karpenter = s.karpenter()?;
-        launch(s, [claim("a"), witness()]).await?;
-        s.machine("a")?.host().set_faults(|faults| faults.hold_boot = true)?;
+        let [drained, busy] = ["karpenter-1", "karpenter-2"];
+        karpenter.add_node_pool(NodePoolSpec { name: NODE_POOL, growth: Growth::Replicas(2), gated: false }).await?;
+        for node in [drained, busy] {
+            karpenter.wait_for(node, "Initialized").await?;
+        }
+        s.run_pod("job", busy, json!({})).await?;
+        hold_pulls(s, busy, true)?;
+        hold_boot(s, drained)?;
         let v2 = s.push("v2").await?;
         s.create_pool(&v2.reference(), json!({"rollout": {"maxFailures": 1}})).await?;
-        wait_down(s, "a").await?;
-        s.machine("witness")?.power_off().await?;
-        s.wait(Kind::Node, "a", "NotReady", |node| node.condition("Ready")["status"] != "True").await?;
+        wait_off(s, drained).await?;
 
-        karpenter
-            .configure(|settings| (settings.repair, settings.repair_toleration) = (Repair::Replace, Duration::ZERO));
-        karpenter.wait_until_gone("witness").await?;
-        assert_eq!(disrupted_as(&s.history().await?, "Unhealthy"), [karpenter.claim_name("witness")?].into());
-
-        karpenter.configure(|settings| settings.repair = Repair::Forceful);
-        karpenter.wait_until_gone("a").await?;
-        wait_slot_freed(s, "a").await?;
-        s.wait_condition(POOL, "Degraded", "RolloutHalted").await?;
-        assert_eq!(blamed(&s.history().await?), ["a: Terminated"]);
-        Ok(())
+        karpenter.edit_node_pool(NODE_POOL, json!({"replicas": 1})).await?;
+        assert!(is_protected(&wait_taken(s, drained).await?));
+        karpenter.wait_until_gone(drained).await?;
+        wait_slot_freed(s, drained).await?;
+        assert_eq!(blamed(&s.history().await?), [""; 0]);
+        hold_pulls(s, busy, false)?;
+        s.wait_rolled_out(POOL, &v2).await.map(drop)
     });
-}
-
-async fn wait_down(s: &Scenario, node: &str) -> Result<()> {
-    let machine = s.machine(node)?;
-    until(&format!("{node} to go down"), async || Ok(machine.host().power()? == simhost::Power::Off)).await
 }

@@ -1,6 +1,6 @@
-//! Our protection against Karpenter's own decisions: where it wins, and where it comes too late.
+//! Where our protection comes too late for Karpenter's decision, or is taken off.
 
-use testbed::karpenter::Point;
+use testbed::karpenter::{NODE_POOL, Write};
 
 use crate::{autoscalers::autoscaling::*, support::*};
 
@@ -13,26 +13,24 @@ fn karpenter_reaps_a_draining_node_once_its_protection_is_taken_off() {
         launch(s, [claim("a")]).await?;
         // A pod that is ending holds our drain, but leaves the node empty in Karpenter's eyes.
         s.run_pod("slow", "a", json!({"annotations": {NEVER_TERMINATES: "true"}})).await?;
-        let v2 = s.push("v2").await?;
-        s.create_pool(&v2.reference(), json!({})).await?;
-        s.wait_node("a", "Draining", "Evicting").await?;
-        karpenter.configure(|settings| settings.consolidate = true);
-        karpenter.wait_for("a", "Consolidatable").await?;
-        consolidate_a_witness(s).await?;
+        s.create_pool(&s.push("v2").await?.reference(), json!({})).await?;
+        s.wait(Kind::Pod, "slow", "its eviction", |pod| pod["metadata"]["deletionTimestamp"].is_string()).await?;
 
         // A live agent would notice, and stand down.
         s.machine("a")?.stop_agent().await?;
-        let announced = karpenter.hold_node(Point::DisruptionAnnounced, "a");
+        let deletion = karpenter.hold(Write::Deletion, "a");
         s.patch(Kind::Node, "a", json!({"metadata": {"annotations": {DO_NOT_DISRUPT: null, DO_NOT_REPAIR: null}}}))
             .await?;
-        announced.reached().await?;
+        karpenter.drift(NODE_POOL).await?;
+        karpenter.set_budget(NODE_POOL, "1").await?;
+        deletion.reached().await?;
         let claim = claim_of(s, "a").await?;
-        assert_eq!(claim.condition("DisruptionReason")["reason"], "Empty");
-        assert_eq!(claim.annotation(DO_NOT_DISRUPT), Some("true"));
+        assert_eq!(claim.condition("DisruptionReason")["reason"], "Drifted");
+        assert!(is_protected(&claim), "{claim:?}");
         assert_eq!(s.get(Kind::Node, "a").await?.ours("phase"), "Draining");
 
         s.annotate(Kind::Pod, "slow", NEVER_TERMINATES, None).await?;
-        announced.release();
+        deletion.release();
         karpenter.wait_until_gone("a").await?;
         wait_slot_freed(s, "a").await?;
         let history = s.history().await?;
@@ -42,83 +40,65 @@ fn karpenter_reaps_a_draining_node_once_its_protection_is_taken_off() {
 }
 
 #[test]
-fn protection_before_the_second_look_saves_a_node_until_it_is_released() {
-    scenario(with_karpenter(&[]), async |s| {
+fn a_node_that_karpenter_is_taking_is_deferred_and_blocks_nobody() {
+    scenario(with_karpenter(&["next"]), async |s| {
         let karpenter = s.karpenter()?;
-        launch(s, [claim("a")]).await?;
-        let chosen = karpenter.hold_node(Point::ConsolidationChosen, "a");
-        karpenter.configure(|settings| settings.consolidate = true);
-        chosen.reached().await?;
+        // Empty, so that only the wait for its protection to settle keeps it from rebooting.
+        let mut doomed = claim("doomed");
+        doomed.node.agent_args = strings(&["--protection-settle=1h"]);
+        launch(s, [doomed]).await?;
+        let [taint, reason, deletion] =
+            [Write::Taint, Write::Reason, Write::Deletion].map(|write| karpenter.hold(write, "doomed"));
+        karpenter.drift(NODE_POOL).await?;
+        karpenter.set_budget(NODE_POOL, "1").await?;
+        taint.reached().await?;
 
-        let machine = s.machine("a")?;
-        machine.hold_status(true);
+        // Karpenter has decided, but nothing shows it yet. So far the node does hold up the next.
+        hold_pulls(s, "next", true)?;
         let v2 = s.push("v2").await?;
-        s.create_pool(&v2.reference(), json!({})).await?;
-        s.wait_node("a", "Verifying", "WaitingForReady").await?;
-        chosen.release();
-        consolidate_a_witness(s).await?;
+        s.create_pool(&v2.reference(), json!({"rollout": {"maxFailures": 1}})).await?;
+        assert!(is_protected(&s.wait(Kind::Node, "doomed", "its cordon", Object::is_cordoned).await?));
+        hold_pulls(s, "next", false)?;
+        s.wait_node("next", "Staged", "WaitingForSlot").await?;
+        assert_eq!(grants(&s.history().await?, "next"), 0);
 
-        machine.hold_status(false);
-        karpenter.wait_until_gone("a").await?;
-        wait_slot_freed(s, "a").await?;
+        taint.release();
+        wait_deferred(s, "doomed", "AutoscalerSignal").await?;
+        reason.release();
+        wait_deferred(s, "doomed", "Drifted").await?;
+        s.wait_node("next", "UpToDate", "RunsTarget").await?;
+        ensure_claims_are_clean(s).await?;
+
+        deletion.release();
+        karpenter.wait_until_gone("doomed").await?;
+        s.wait_rolled_out(POOL, &v2).await?;
         let history = s.history().await?;
-        assert!(disrupted_as(&history, "Empty").contains(&karpenter.claim_name("a")?));
-        assert_eq!(history.phases("a").last(), Some(&"UpToDate"));
-        assert_eq!(blamed(&history), [""; 0]);
+        assert_eq!((history.reboots("doomed"), blamed(&history)), (0, vec![]));
         Ok(())
     });
 }
 
 #[test]
-fn protection_after_the_choice_for_drift_is_too_late_and_the_update_resumes_if_karpenter_relents() {
+fn a_deferred_update_resumes_when_karpenter_relents() {
     scenario(with_karpenter(&[]), async |s| {
         let karpenter = s.karpenter()?;
-        // Empty, so that only the wait for its protection to settle keeps it from rebooting.
-        let mut doomed = claim("doomed");
-        doomed.node.agent_args = strings(&["--protection-settle=1h"]);
-        launch(s, [doomed, claim("spared")]).await?;
-        karpenter.set_budget("default", "100%").await?;
-        let nodes = ["doomed", "spared"];
-        let chosen = nodes.map(|node| karpenter.hold_node(Point::DriftChosen, node));
-        for (node, hold) in nodes.iter().zip(&chosen) {
-            karpenter.drift(node).await?;
-            hold.reached().await?;
-        }
-        karpenter.configure(|settings| settings.replace_drifted = false);
-        s.block_drain("spared").await?;
+        launch(s, [claim("spared")]).await?;
+        let deletion = karpenter.hold(Write::Deletion, "spared");
+        karpenter.drift(NODE_POOL).await?;
+        karpenter.set_budget(NODE_POOL, "1").await?;
+        deletion.reached().await?;
         let v2 = s.push("v2").await?;
-        s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 2}})).await?;
-        s.wait(Kind::Node, "doomed", "its cordon", Object::is_cordoned).await?;
-        s.wait_node("spared", "Draining", "PDBBlocked").await?;
+        s.create_pool(&v2.reference(), json!({})).await?;
+        wait_deferred(s, "spared", "Drifted").await?;
 
-        let tainted = karpenter.hold(Point::DisruptionTainted);
-        let [doomed, spared] = nodes.map(|node| karpenter.hold_node(Point::DisruptionAnnounced, node));
-        drop(chosen);
-        for node in nodes {
-            wait_deferred(s, node, "AutoscalerSignal").await?;
-        }
-        tainted.release();
-        for node in nodes {
-            wait_deferred(s, node, "Drifted").await?;
-        }
-        doomed.release();
-        karpenter.wait_until_gone("doomed").await?;
-
-        karpenter.restart();
-        s.wait_node("spared", "Draining", "PDBBlocked").await?;
-        spared.release();
-        s.unblock_drain("spared").await?;
+        // A new process has forgotten the disruption, and the budget allows it no other.
+        karpenter.stop();
+        karpenter.set_budget(NODE_POOL, "0").await?;
+        karpenter.start()?;
         s.wait_rolled_out(POOL, &v2).await?;
+        assert_eq!(claim_of(s, "spared").await?.condition("Drifted")["status"], "True");
         let history = s.history().await?;
-        assert_eq!((nodes.map(|node| history.reboots(node)), blamed(&history)), ([0, 1], vec![]));
+        assert_eq!((history.reboots("spared"), blamed(&history)), (1, vec![]));
         ensure_claims_are_clean(s).await
     });
-}
-
-/// Lets a whole consolidation go by, and checks that it took no other node.
-async fn consolidate_a_witness(s: &Scenario) -> Result<()> {
-    let claim = s.karpenter()?.launch(witness()).await?;
-    s.karpenter()?.wait_until_gone("witness").await?;
-    assert_eq!(disrupted_as(&s.history().await?, "Empty"), [claim].into());
-    Ok(())
 }

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use testbed::karpenter::{CRDS, Point};
+use testbed::karpenter::install_crds;
 
-use crate::{autoscalers::autoscaling::*, support::*};
+use crate::{autoscalers::autoscaling::*, autoscalers::written_claims::*, support::*};
 
 #[test]
 fn a_node_that_expires_too_soon_is_not_started_and_a_drifted_one_goes_last() {
     scenario(with_karpenter(&[]), async |s| {
         let karpenter = s.karpenter()?;
-        karpenter.configure(|settings| settings.replace_drifted = false);
         // Longer than either default timeout, but shorter than the two together.
         let expiring = claim("a-expiring").expire_after(Duration::from_secs(45 * 60));
-        launch(s, [expiring, claim("b-drifted")]).await?;
-        karpenter.drift("b-drifted").await?;
+        launch(s, [expiring, claim("b-drifted").in_node_pool("edited")]).await?;
+        karpenter.drift("edited").await?;
+        karpenter.wait_for("b-drifted", "Drifted").await?;
         let v2 = s.push("v2").await?;
         s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 0}})).await?;
         s.wait_node("b-drifted", "Staged", "WaitingForSlot").await?;
@@ -39,7 +39,9 @@ fn a_node_that_expires_too_soon_is_not_started_and_a_drifted_one_goes_last() {
 
 #[test]
 fn an_odd_claim_defers_its_own_node_at_most_and_says_why() {
-    scenario(with_karpenter(&["malformed", "statusless", "unfamiliar", "unreasoned"]), async |s| {
+    let nodes = ["malformed", "statusless", "unfamiliar", "unreasoned"].map(NodeSpec::new).into();
+    scenario(Options { nodes, ..Options::default() }, async |s| {
+        serve_any_claim(s).await?;
         let malformed = adopt(s, "malformed", json!({"spec": {"expireAfter": "a fortnight"}})).await?;
         let statusless = s.create(Kind::Claim, json!({"metadata": {"name": "bare"}})).await?;
         set_owner(s, "statusless", statusless.name(), statusless.uid()).await?;
@@ -121,7 +123,7 @@ fn the_kind_may_arrive_and_vanish_and_so_may_the_claim_of_a_draining_node() {
         s.create_pool(&v2.reference(), json!({})).await?;
         s.wait_node("node-1", "Draining", "PDBBlocked").await?;
 
-        s.apply(CRDS).await?;
+        install_crds(&s.client()).await?;
         ensure_says(&wait_deferred(s, "node-1", "NodeClaimMissing").await?, "long-gone")?;
         let claim = adopt(s, "node-1", json!({})).await?;
         s.wait_node("node-1", "Draining", "PDBBlocked").await?;
@@ -135,35 +137,5 @@ fn the_kind_may_arrive_and_vanish_and_so_may_the_claim_of_a_draining_node() {
         assert_eq!(marks(&s.get(Kind::Node, "node-1").await?), [""; 0]);
         let coordinator = s.coordinator().daemon().context("no coordinator runs")?;
         until("the coordinator to be ready", async || Ok(coordinator.probe("/readyz").await?.is_success())).await
-    });
-}
-
-#[test]
-fn upstreams_crds_work_in_place_of_ours() {
-    let read =
-        |plural| Some(std::fs::read_to_string(upstream(&format!("karpenter/karpenter.sh_{plural}.yaml"))?).unwrap());
-    let Some((claims, pools)) = read("nodeclaims").zip(read("nodepools")) else { return };
-    scenario(Options { karpenter_crds: Some(claims + &pools), ..with_karpenter(&[]) }, async |s| {
-        let karpenter = s.karpenter()?;
-        launch(s, [claim("a").expire_after(Duration::from_secs(720 * 3600))]).await?;
-        let chosen = karpenter.hold(Point::DriftChosen);
-        karpenter.drift("a").await?;
-        chosen.reached().await?;
-        karpenter.configure(|settings| settings.replace_drifted = false);
-        s.block_drain("a").await?;
-        let v2 = s.push("v2").await?;
-        s.create_pool(&v2.reference(), json!({})).await?;
-        s.wait_node("a", "Draining", "PDBBlocked").await?;
-        assert_eq!(marks(&claim_of(s, "a").await?), [DO_NOT_DISRUPT, DO_NOT_REPAIR]);
-
-        let _announced = karpenter.hold(Point::DisruptionAnnounced);
-        chosen.release();
-        wait_deferred(s, "a", "Drifted").await?;
-        karpenter.restart();
-        s.unblock_drain("a").await?;
-        launch(s, [claim("stale").gated()]).await?;
-        s.wait_rolled_out(POOL, &v2).await?;
-        assert_eq!([s.booted("a")?, s.booted("stale")?], ["v2", "v2"]);
-        ensure_claims_are_clean(s).await
     });
 }

@@ -1,6 +1,6 @@
 //! Which nodes lose the startup taint, and when.
 
-use testbed::karpenter::Point;
+use testbed::karpenter::Write;
 
 use crate::gate::joining::*;
 use crate::support::*;
@@ -94,7 +94,7 @@ fn nothing_is_lifted_or_rebooted_before_karpenter_has_registered_the_node() {
     scenario(Options { karpenter: true, ..cluster_of([]) }, async |s| {
         let karpenter = s.karpenter()?;
         s.create_pool(&s.push("v2").await?.reference(), json!({})).await?;
-        let [current, stripped] = ["current", "stripped"].map(|node| karpenter.hold_node(Point::NodeRegistered, node));
+        let [current, stripped] = ["current", "stripped"].map(|node| karpenter.hold(Write::Registered, node));
         karpenter.launch(gated_claim("current", "v2")).await?;
         karpenter.launch(gated_claim("stripped", "v1")).await?;
         stripped.reached().await?;
@@ -106,9 +106,10 @@ fn nothing_is_lifted_or_rebooted_before_karpenter_has_registered_the_node() {
         karpenter.wait_for("current", "Initialized").await?;
         assert_eq!(lanes_of(&s.history().await?, "stripped"), [""; 0]);
 
-        // Karpenter patches the Node once more, which brings back the taint that was removed too early.
-        karpenter.configure(|settings| settings.lose_registration = true);
+        // After a crash Karpenter patches the Node once more, which brings back the taint that was removed too early.
+        karpenter.stop();
         stripped.release();
+        karpenter.start()?;
         karpenter.wait_for("stripped", "Initialized").await?;
         wait_admitted(s, "stripped").await?;
         let history = s.history().await?;
@@ -118,11 +119,11 @@ fn nothing_is_lifted_or_rebooted_before_karpenter_has_registered_the_node() {
     });
 }
 
-/// The test plays Karpenter itself, because the stand-in would register each node before its agent had seen it.
+/// The test plays Karpenter itself, because the real one would register each node before its agent had seen it.
 #[test]
 fn a_taint_that_arrives_only_with_registration_is_the_gate() {
     let nodes = [NodeSpec::new("stale").taint(UNREGISTERED), NodeSpec::new("no-hint").image("v2")];
-    scenario(Options { karpenter: true, ..cluster_of(nodes) }, async |s| {
+    scenario(Options { karpenter_crds: true, ..cluster_of(nodes) }, async |s| {
         s.create_pool(&s.push("v2").await?.reference(), json!({})).await?;
         s.wait_node("stale", "Staged", "WaitingForRegistration").await?;
         s.wait_node("no-hint", "UpToDate", "RunsTarget").await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use testbed::karpenter::Repair;
+use testbed::karpenter::{Growth, NodePoolSpec};
 
 use crate::gate::joining::*;
 use crate::support::*;
@@ -79,11 +79,8 @@ fn an_image_that_kills_joining_nodes_halts_although_karpenter_keeps_replacing_th
         s.edit_pool(json!({"image": {"ref": bad.reference()}})).await?;
         s.wait_node("node-1", "Unmanaged", "Skipped").await?;
 
-        karpenter.configure(|settings| {
-            settings.repair = Repair::Forceful;
-            settings.repair_toleration = Duration::from_secs(3);
-        });
-        karpenter.keep_replicas(1, gated_claim("pattern", "v1")).await?;
+        karpenter.repair_after(Duration::from_secs(3))?;
+        karpenter.add_node_pool(NodePoolSpec::gated(Growth::Replicas(1))).await?;
         s.wait(Kind::Pool, POOL, "a first failure", |pool| pool["status"]["failures"][0].is_object()).await?;
         let halt = s.wait_condition(POOL, "Degraded", "RolloutHalted").await?;
         assert!(halt.contains("karpenter-1") && halt.contains("karpenter-2"), "{halt}");

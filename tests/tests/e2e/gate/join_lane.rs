@@ -66,12 +66,14 @@ fn a_burst_of_stale_nodes_updates_while_a_drain_waits_for_their_capacity() {
         for node in &burst {
             karpenter.launch(gated_claim(node, "v1")).await?;
         }
+        // From here on Karpenter may launch a node for the pending pod, should these not look like room for it.
+        karpenter.edit_node_pool(karpenter::NODE_POOL, json!({"limits": null})).await?;
         for node in &burst {
             karpenter.wait_for(node, "Initialized").await?;
         }
         let pool = s.wait_rolled_out(POOL, &v2).await?;
         assert_eq!(pool["status"]["updatedCount"], BURST + 1);
-        assert_eq!(karpenter.launched(), burst, "Karpenter was misled into launching more");
+        assert_eq!(karpenter.launched().len(), BURST, "Karpenter was misled into launching more");
 
         let history = s.history().await?;
         burst.iter().for_each(|node| assert_updated_at_the_gate(&history, node, "v2"));

@@ -1,6 +1,6 @@
 //! Joining nodes that cannot update in time: the pool's deadline, and Karpenter's.
 
-use testbed::karpenter::Point;
+use testbed::karpenter::{Growth, NODE_POOL, NodePoolSpec};
 
 use crate::gate::joining::*;
 use crate::support::*;
@@ -68,30 +68,31 @@ fn a_replacement_that_karpenter_stops_waiting_for_is_still_admitted() {
         let karpenter = s.karpenter()?;
         let v2 = s.push("v2").await?;
         s.create_pool(&v2.reference(), json!({})).await?;
+        karpenter.add_node_pool(NodePoolSpec::gated(Growth::ForPendingPods)).await?;
         karpenter.launch(gated_claim("old", "v1")).await?;
         karpenter.wait_for("old", "Initialized").await?;
         deploy_web(s, 1).await?;
 
         // A host is installed by tag, and staged by digest.
         s.registry().fail_only(RequestKind::Manifest, DOWN);
-        let announced = karpenter.hold(Point::DisruptionAnnounced);
-        karpenter.drift("old").await?;
-        announced.reached().await?;
-        karpenter.configure(|settings| settings.replace_drifted = false);
-        announced.release();
-        s.wait_node("karpenter-1", "Staging", "StagingFailed").await?;
+        karpenter.drift(NODE_POOL).await?;
+        karpenter.set_budget(NODE_POOL, "1").await?;
+        s.wait_node("karpenter-2", "Staging", "StagingFailed").await?;
         assert!(s.get(Kind::Node, "old").await?.has_taint(DISRUPTED));
 
-        karpenter.configure(|settings| settings.replacement_timeout = std::time::Duration::ZERO);
+        // A restart withdraws the disruption, as the end of its 10 minutes would.
+        karpenter.stop();
+        karpenter.set_budget(NODE_POOL, "0").await?;
+        karpenter.start()?;
         s.wait(Kind::Node, "old", "Karpenter to give up", |node| !node.has_taint(DISRUPTED)).await?;
-        assert!(s.get(Kind::Node, "karpenter-1").await?.is_gated());
+        assert!(s.get(Kind::Node, "karpenter-2").await?.is_gated());
 
         s.registry().heal();
-        karpenter.wait_for("karpenter-1", "Initialized").await?;
+        karpenter.wait_for("karpenter-2", "Initialized").await?;
         let done = |pool: &Object| pool["status"]["updatedCount"] == 2 && pool.condition("Ready")["status"] == "True";
         s.wait(Kind::Pool, POOL, "both nodes", done).await?;
-        assert_eq!(karpenter.launched(), ["old", "karpenter-1"]);
-        assert_updated_at_the_gate(&s.history().await?, "karpenter-1", "v2");
+        assert_eq!(karpenter.launched(), ["old", "karpenter-2"]);
+        assert_updated_at_the_gate(&s.history().await?, "karpenter-2", "v2");
         Ok(())
     });
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use promises::{Actor, History};
-use testbed::karpenter::ClaimSpec;
+use testbed::karpenter::{ClaimSpec, NODE_POOL};
 
 use crate::gate::joining::*;
 use crate::support::*;
@@ -14,10 +14,8 @@ const MID_ROLLOUT: [&str; 3] = ["draining", "rebooting", "queued"];
 async fn hold_mid_rollout(s: &Scenario) -> Result<()> {
     let karpenter = s.karpenter()?;
     for node in MID_ROLLOUT {
-        let mut claim = ClaimSpec::new(NodeSpec::new(node));
         // Or the pod that blocks our drain would block Karpenter's too.
-        claim.termination_grace_period = Some(Duration::from_secs(2));
-        karpenter.launch(claim).await?;
+        karpenter.launch(ClaimSpec::new(NodeSpec::new(node)).termination_grace_period(Duration::from_secs(2))).await?;
     }
     for node in MID_ROLLOUT {
         karpenter.wait_for(node, "Initialized").await?;
@@ -131,7 +129,7 @@ fn deleting_every_node_pool_and_claim_needs_nothing_from_us() {
         let karpenter = s.karpenter()?;
         hold_mid_rollout(s).await?;
         s.coordinator().stop().await?;
-        karpenter.node_pools().delete("default", &Default::default()).await?;
+        karpenter.node_pools().delete(NODE_POOL, &Default::default()).await?;
         karpenter.claims().delete_collection(&Default::default(), &Default::default()).await?;
         for node in MID_ROLLOUT {
             karpenter.wait_until_gone(node).await?;

@@ -1,10 +1,8 @@
 //! A node that stays broken loses its protection, and nothing else.
 
-use std::time::Duration;
-
 use jiff::SignedDuration;
 use promises::Actor;
-use testbed::karpenter::{ClaimSpec, Point, Repair};
+use testbed::karpenter::{ClaimSpec, NODE_POOL};
 
 use crate::gate::joining::*;
 use crate::support::*;
@@ -48,22 +46,17 @@ async fn join(s: &Scenario) -> Result<()> {
 }
 
 #[test]
-fn the_coordinator_rescues_a_node_that_never_comes_back_so_that_karpenter_replaces_it() {
+fn the_coordinator_rescues_a_node_that_never_comes_back_so_that_karpenter_can_take_it() {
     let coordinator_args = vec!["--agent-gone-after=3s".to_owned(), format!("--rescue-grace={GRACE}s")];
     scenario(Options { karpenter: true, coordinator_args, ..Options::with_nodes(0) }, async |s| {
         let karpenter = s.karpenter()?;
         join(s).await?;
-        karpenter.set_budget("default", "2").await?;
-        let chosen = karpenter.hold(Point::RepairChosen);
-        karpenter.configure(|settings| {
-            settings.repair = Repair::Replace;
-            settings.repair_toleration = Duration::ZERO;
-        });
         let bad = s.registry().push(&ImageSpec::new("bad").fault(ImageFault::NoBoot)).await?;
         break_and_rescue(s, &bad, Actor::Coordinator).await?;
 
-        chosen.reached().await?;
-        chosen.release();
+        // A node that is not Ready uses one unit of the budget itself.
+        karpenter.drift(NODE_POOL).await?;
+        karpenter.set_budget(NODE_POOL, "2").await?;
         karpenter.wait_until_gone(NODE).await?;
         until("the slot to be freed", async || Ok(s.list(Kind::Slot).await?.is_empty())).await?;
         let empty = |pool: &Object| pool["status"]["nodeCount"].as_u64().unwrap_or(0) == 0;

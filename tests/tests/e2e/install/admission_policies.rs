@@ -221,10 +221,10 @@ async fn check_pod_security(s: &Scenario) -> Result<()> {
 fn an_agent_is_confined_to_our_keys_on_its_own_node_and_the_coordinator_is_restricted() {
     let nodes = vec![NodeSpec::new("own").gated().taint("dedicated"), NodeSpec::new("other")];
     scenario(Options { nodes, agents: false, ..Options::default() }, async |s| {
-        s.apply(karpenter::CRDS).await?;
+        // Karpenter's own CRD would refuse a change of the spec before our policy saw it.
+        crate::autoscalers::written_claims::serve_any_claim(s).await?;
         let agent = Token::of_agent(s, Some("own")).await?;
         check_nodes(s, &agent).await?;
-        until("claims to be served", async || Ok(s.list(Kind::Claim).await.is_ok())).await?;
         check_claims(s, &agent).await?;
         check_slots(s, &agent).await?;
         check_roles(&agent).await?;

@@ -22,6 +22,8 @@ fn cleanup_undoes_a_drain_that_the_product_was_removed_in() {
         karpenter.join(ClaimSpec::new(NodeSpec::new("claimed"))).await?;
         karpenter.wait_for("claimed", "Initialized").await?;
         let claim = karpenter.claim_name("claimed")?;
+        // It writes as the administrator, whose writes are counted below.
+        karpenter.stop();
         s.annotate(Kind::Node, "claimed", DO_NOT_REPAIR, Some("false")).await?;
         for node in ["claimed", "node-1"] {
             s.block_drain(node).await?;
@@ -47,7 +49,6 @@ fn cleanup_undoes_a_drain_that_the_product_was_removed_in() {
             machine.stop_agent().await?;
         }
         s.delete(Kind::Pool, POOL).await?;
-        karpenter.freeze().await?;
         let before = (writes(s)?, s.list(Kind::Slot).await?);
         let plan = shell.run(&format!("{CLEANUP} --dry-run")).await?;
         assert_eq!((writes(s)?, s.list(Kind::Slot).await?), before);

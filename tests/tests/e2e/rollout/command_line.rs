@@ -41,6 +41,39 @@ fn mentions(process: &Path, text: &str) -> bool {
     fs::read(process.join("cmdline")).is_ok_and(|line| String::from_utf8_lossy(&line).contains(text))
 }
 
+/// The addresses on which a process listens for TCP or UDP, as the kernel prints them: in hex, without the port.
+fn listeners(process: &Path) -> Result<Vec<String>> {
+    let links = fs::read_dir(process.join("fd"))?.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    let open: Vec<_> = links.collect();
+    let mut addresses = Vec::new();
+    for (table, listening) in [("tcp", "0A"), ("tcp6", "0A"), ("udp", "07"), ("udp6", "07")] {
+        // A kernel without IPv6 has no such table.
+        for line in fs::read_to_string(process.join("net").join(table)).unwrap_or_default().lines() {
+            if let [_, local, _, state, _, _, _, _, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
+                && state == listening
+                && open.contains(&format!("socket:[{inode}]").into())
+            {
+                addresses.extend(local.split(':').next().map(str::to_owned));
+            }
+        }
+    }
+    Ok(addresses)
+}
+
+/// `testbed` and the servers that it has started listen on 127.0.0.1 alone, and Karpenter nowhere.
+fn ensure_only_loopback(testbed: u32, children: &[PathBuf]) -> Result<()> {
+    const LOOPBACK: &str = "0100007F";
+    let own = listeners(&Path::new("/proc").join(testbed.to_string()))?;
+    ensure!(!own.is_empty() && own.iter().all(|address| address == LOOPBACK), "the testbed listens on {own:?}");
+    for child in children {
+        let addresses = listeners(child)?;
+        ensure!(addresses.iter().all(|address| address == LOOPBACK), "{child:?} listens on {addresses:?}");
+    }
+    let karpenter = children.iter().find(|child| mentions(child, "/karpenter\0")).context("no Karpenter runs")?;
+    ensure!(listeners(karpenter)?.is_empty(), "Karpenter listens");
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_user_drives_a_testbed_from_the_shell_and_sigterm_leaves_no_process() -> Result<()> {
     let temporary = tempfile::tempdir()?;
@@ -118,7 +151,8 @@ async fn a_user_drives_a_testbed_from_the_shell_and_sigterm_leaves_no_process() 
     }
 
     let started: Vec<_> = children()?.map(|(child, _)| child).collect();
-    assert!(started.len() >= 9, "five servers, a coordinator and three agents should run: {started:?}");
+    assert!(started.len() >= 10, "six servers, a coordinator and three agents should run: {started:?}");
+    ensure_only_loopback(pid, &started)?;
     kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM)?;
     let output = up.wait_with_output().await?;
     assert_eq!(output.status.code(), Some(0));

@@ -3,7 +3,7 @@
 mod objects;
 mod steps;
 
-use std::{ops::Deref, path::PathBuf, time::Duration};
+use std::{ops::Deref, time::Duration};
 
 pub use anyhow::{Context, Result, ensure};
 use kube::{
@@ -42,13 +42,6 @@ pub fn scenario(options: Options, story: impl AsyncFnOnce(&Scenario) -> Result<(
             panic!("{error:#}\n{}\nLogs are in {}", scenario.describe().await, scenario.dir().display());
         }
     });
-}
-
-/// A file of upstream's in `../shared/data`. List the test in `tests/run.sh`, to have it skipped without one.
-pub fn upstream(path: &str) -> Option<PathBuf> {
-    let file = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(path);
-    assert!(file.exists(), "this test needs ../shared/data/{path}");
-    Some(file)
 }
 
 /// Polls until `check` gives a value.

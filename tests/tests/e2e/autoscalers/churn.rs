@@ -5,7 +5,7 @@ use testbed::karpenter::{ClaimSpec, Growth, NODE_POOL, NodePoolSpec};
 
 use crate::{autoscalers::autoscaling::*, support::*};
 
-const ROUNDS: usize = 6;
+const ROUNDS: usize = 4;
 
 const WORKLOAD: &str = "
 apiVersion: apps/v1

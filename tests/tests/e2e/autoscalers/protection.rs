@@ -164,7 +164,7 @@ async fn compete(s: &Scenario, kind: Kind, name: &str, done: &Cell<bool>) -> Res
 }
 
 fn agent_met_a_conflict(s: &Scenario) -> Result<bool> {
-    let log = std::fs::read_to_string(s.dir().join("audit.log"))?;
+    let log = std::fs::read_to_string(s.control_plane().audit_log())?;
     Ok(log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()).any(|event| {
         event["user"]["username"] == format!("system:serviceaccount:{NAMESPACE}:bootc-agent")
             && event["objectRef"]["resource"] == "nodes"

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use promises::{Actor, Entry, Event};
 use serde_json::Value;
 
+use super::attempt::Attempt;
 use super::watch::{Seen, revision, uid};
 
 const ACCOUNTS: &str = "system:serviceaccount:bootc-system:";
@@ -22,6 +23,8 @@ pub(super) struct Audit {
     writes: HashMap<u64, Request>,
     /// By the object's UID: the answer to a deletion does not carry its revision.
     deletions: HashMap<String, Request>,
+    /// The API server may carry out a write after its client has given up or died, and then logs no answer.
+    unanswered: Vec<(Request, Attempt)>,
     pub evictions: Vec<Entry>,
 }
 
@@ -59,8 +62,13 @@ impl Audit {
             self.evictions.push(Entry { at, event: Event::Evicted { node, pod } });
             return Some(());
         }
-        if event["responseStatus"]["code"].as_u64()? >= 300 {
-            return None;
+        match event["responseStatus"]["code"].as_u64()? {
+            ..300 => {}
+            300..500 => return None,
+            500.. => {
+                self.unanswered.push(((at, by), Attempt::of(event)?));
+                return Some(());
+            }
         }
 
         let answer = &event["responseObject"];
@@ -81,7 +89,58 @@ impl Audit {
     pub(super) fn writer(&self, seen: &Seen) -> Option<Request> {
         let request =
             if seen.deleted { self.deletions.get(uid(&seen.object)) } else { self.writes.get(&seen.revision) };
+        let unanswered = self.unanswered.iter().filter(|(_, attempt)| attempt.led_to(seen)).map(|(request, _)| request);
         // This catches the writes that changed nothing and named no version.
-        request.copied().filter(|(received, _)| *received <= seen.at)
+        request.into_iter().chain(unanswered).copied().find(|(received, _)| *received <= seen.at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use promises::Kind;
+    use serde_json::json;
+
+    use super::*;
+
+    /// The writer of a Node's `version`, after one request of the agent's that ended with `code`.
+    fn writer(verb: &str, body: &Value, code: u16, version: &Seen) -> Option<Actor> {
+        let event = json!({
+            "verb": verb,
+            "user": {"username": format!("{ACCOUNTS}bootc-agent")},
+            "requestURI": "/api/v1/nodes/n",
+            "requestReceivedTimestamp": Timestamp::UNIX_EPOCH,
+            "requestObject": body,
+            "responseStatus": {"code": code},
+        });
+        Audit::parse(&event.to_string()).writer(version).map(|(_, by)| by)
+    }
+
+    fn version(replaces: Option<u64>, spec: Value) -> Seen {
+        let object = json!({"metadata": {"name": "n", "uid": "u", "resourceVersion": "9"}, "spec": spec});
+        Seen { at: Timestamp::now(), kind: Kind::Node, revision: 9, replaces, deleted: false, object }
+    }
+
+    #[test]
+    fn a_patch_without_an_answer_wrote_the_next_version_if_that_has_its_changes() {
+        let lift = json!({"metadata": {"uid": "u", "resourceVersion": "7"}, "spec": {"taints": []}});
+        let lifted = version(Some(7), json!({"providerID": "p"}));
+        assert_eq!(writer("patch", &lift, 504, &lifted), Some(Actor::Agent));
+        assert_eq!(writer("patch", &lift, 409, &lifted), None);
+        assert_eq!(writer("patch", &lift, 504, &version(Some(8), json!({}))), None);
+        assert_eq!(writer("patch", &lift, 504, &version(Some(7), json!({"taints": [{"key": "k"}]}))), None);
+    }
+
+    #[test]
+    fn a_creation_or_a_deletion_without_an_answer_is_known_by_its_effect() {
+        let new = json!({"metadata": {"name": "n"}, "spec": {"providerID": "p"}});
+        assert_eq!(writer("create", &new, 504, &version(None, json!({"providerID": "p"}))), Some(Actor::Agent));
+        assert_eq!(writer("create", &new, 504, &version(None, json!({"providerID": "q"}))), None);
+        assert_eq!(writer("create", &new, 504, &version(Some(7), json!({"providerID": "p"}))), None);
+
+        let only = |uid: &str| json!({"preconditions": {"uid": uid}});
+        let gone = Seen { deleted: true, ..version(Some(7), json!({})) };
+        assert_eq!(writer("delete", &only("u"), 504, &gone), Some(Actor::Agent));
+        assert_eq!(writer("delete", &only("other"), 504, &gone), None);
+        assert_eq!(writer("delete", &only("u"), 504, &version(Some(7), json!({}))), None);
     }
 }

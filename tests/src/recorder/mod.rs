@@ -1,5 +1,6 @@
 //! Records what happens in a cluster, as a history for the promise checker.
 
+mod attempt;
 mod audit;
 mod hosts;
 mod watch;

@@ -61,6 +61,8 @@ pub(super) struct Seen {
     pub at: Timestamp,
     pub kind: Kind,
     pub revision: u64,
+    /// The revision of the object's version before this one.
+    pub replaces: Option<u64>,
     pub deleted: bool,
     pub object: Value,
 }
@@ -113,9 +115,10 @@ impl Log {
         if let Some(metadata) = object["metadata"].as_object_mut() {
             metadata.remove("managedFields");
         }
-        self.newest.insert(uid(&object).to_owned(), self.versions.len());
+        let previous = self.newest.insert(uid(&object).to_owned(), self.versions.len());
+        let replaces = previous.map(|index| self.versions[index].revision);
         let revision = revision(&object).unwrap_or_default();
-        self.versions.push(Seen { at: Timestamp::now(), kind, revision, deleted, object });
+        self.versions.push(Seen { at: Timestamp::now(), kind, revision, replaces, deleted, object });
     }
 }
 

@@ -9,14 +9,20 @@ CARGO ?= cargo
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: bench build chaos check demo deny dist doctest fuzz generate image lint model mutants push soak static test test-node
+.PHONY: bench build chaos check demo deny dist doctest fuzz generate image karpenter lint model mutants push soak static test test-node
+# Each step uses every core by itself.
+.NOTPARALLEL:
 
 build:
 	@command -v $(CARGO) >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
 	$(CARGO) build --locked --workspace
 
+# Into the user's cache, once.
+karpenter:
+	tests/karpenter/build.sh
+
 # SCENARIO=bad-image runs the other one.
-demo: build
+demo: build karpenter
 	$(CARGO) run --locked --quiet --bin demo -- $(SCENARIO)
 
 # Lint, and every test that needs no cluster.
@@ -24,7 +30,7 @@ check: lint doctest
 	tests/run.sh --profile check $(ARGS)
 
 # ARGS go to cargo-nextest: `gate::` runs the tests with that in their names.
-test: build doctest
+test: build karpenter doctest
 	tests/run.sh $(ARGS)
 
 # cargo-nextest does not run these.
@@ -41,7 +47,7 @@ mutants:
 	tests/mutants/rules.sh $(ARGS)
 
 # Not part of CI: rollouts under every fault. ARGS=--help says how to pick seeds and faults.
-chaos: build
+chaos: build karpenter
 	$(CARGO) run --locked --quiet --bin chaos -- $(ARGS)
 
 # Opt-in, and not part of CI: the image on a real kernel, systemd and kubelet, in QEMU.
@@ -59,9 +65,11 @@ bench: static
 fuzz:
 	tests/fuzz/run.sh
 
-lint:
+# go vet uses what Karpenter's build has compiled.
+lint: karpenter
 	$(CARGO) fmt --all --check
 	tests/shellcheck.sh
+	tests/karpenter/lint.sh
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
 

@@ -14,9 +14,8 @@ const INTERRUPTIONS: [&str; 3] = ["spot-itn", "asg-lifecycle-termination", "sche
 #[derive(Clone, Debug, PartialEq)]
 pub struct Signal {
     pub cause: Cause,
-    /// Whether the machine is going for a reason that no image can cause: an
-    /// expiry or an interruption. Any other end could be the repair of a node
-    /// that the image broke.
+    /// Whether the machine is going for a reason that no image can cause. Karpenter gives none for an
+    /// interruption, so that is any deletion of its claim but a repair. Other autoscalers' repairs leave no mark.
     pub clears_image: bool,
 }
 
@@ -27,10 +26,13 @@ pub fn signal(node: &Node, claim: Option<&Claim>, now: Timestamp) -> Option<Sign
     // Karpenter's clock stamps the deletion, so that time is better evidence than ours.
     let expired =
         claim.is_some_and(|claim| matches!(claim.expiry, Expiry::At(at) if at <= claim.deleted_at.unwrap_or(now)));
+    let repaired = claim.is_some_and(|claim| claim.condemned) || matches!(given, Some("Unhealthy" | "Rebooting"));
     let subject = claim.map_or("the Node".to_owned(), |claim| format!("NodeClaim {}", claim.id.name));
 
     let cause = if let Some(reason) = given.filter(|reason| !reason.is_empty()) {
         Reason::from(reason).because(format!("Karpenter is disrupting {subject}: {reason}."))
+    } else if deleted && repaired {
+        Reason::Terminated.because(format!("The node is being terminated: Karpenter's repair is replacing {subject}."))
     } else if deleted && expired {
         Reason::Expired.because(format!("The node is being terminated: {subject} is past its expiry."))
     } else if deleted {
@@ -43,9 +45,9 @@ pub fn signal(node: &Node, claim: Option<&Claim>, now: Timestamp) -> Option<Sign
         given?;
         Reason::AutoscalerSignal.because(format!("Karpenter is disrupting {subject}."))
     };
-    let interrupted = given.is_some_and(|reason| reason.contains("Interrupt"))
-        || node.taints.iter().filter_map(handler_event).any(|event| INTERRUPTIONS.contains(&event));
-    Some(Signal { clears_image: cause.reason == Reason::Expired || interrupted, cause })
+    let interrupted = node.taints.iter().filter_map(handler_event).any(|event| INTERRUPTIONS.contains(&event));
+    let retired = cause.reason == Reason::Expired || claim.is_some_and(|claim| claim.deleted_at.is_some());
+    Some(Signal { clears_image: interrupted || (retired && !repaired), cause })
 }
 
 fn handler_event(taint: &Taint) -> Option<&str> {
@@ -105,10 +107,16 @@ mod tests {
             (given("Underutilized"), Some(("Underutilized", false))),
             (given("GarbageCollected"), Some(("GarbageCollected", false))),
             (given("Expired"), Some(("Expired", true))),
-            (given("SpotInterrupted"), Some(("SpotInterrupted", true))),
+            (
+                Claim { disruption: Some("SpotInterrupted".into()), ..deleted(900, 950) },
+                Some(("SpotInterrupted", true)),
+            ),
             (given(""), Some(("AutoscalerSignal", false))),
             (deleted(900, 900), Some(("Expired", true))),
-            (deleted(900, 950), Some(("Terminated", false))),
+            (deleted(900, 950), Some(("Terminated", true))),
+            (Claim { condemned: true, ..deleted(900, 950) }, Some(("Terminated", false))),
+            (Claim { condemned: true, ..deleted(900, 900) }, Some(("Terminated", false))),
+            (Claim { condemned: true, ..Claim::default() }, None),
             (Claim { disruption: Some("Unhealthy".into()), ..deleted(900, 900) }, Some(("Unhealthy", false))),
             (Claim { terminating: true, ..Claim::default() }, Some(("Terminated", false))),
             (Claim { rebooting: true, ..Claim::default() }, Some(("AutoscalerSignal", false))),

@@ -10,6 +10,7 @@ use crate::{
     labels::{Labels, Selector},
     names,
     pool::{DrainMode, OnDrainTimeout, WantedCondition},
+    report::Report,
     stored::{Stored, Unreadable, is_default},
     time::Clock,
     window::{Opening, Window, opening},
@@ -45,6 +46,9 @@ pub struct Entry {
     /// Set while nodes are to return from a halted target to the last good image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retreat: Option<Retreat>,
+    /// The target's canary has neither passed nor failed. `hold` says so only while nothing else holds the rollout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_trial: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expedited: Option<Digest>,
     /// The cluster has one node, so evicted pods have nowhere to go.
@@ -155,6 +159,13 @@ impl Entry {
             },
             None => self.hold.filter(|hold| *hold != Hold::Canary),
         }
+    }
+
+    /// Whether a node that has been updated is a canary, which stays protected: it comes back empty, and
+    /// would be the first that its autoscaler removes.
+    pub fn is_tried_on(&self, node: &Report) -> bool {
+        let runs_target = || self.target.as_ref().zip(node.booted_digest()).is_some_and(|(it, on)| it.includes(&on));
+        self.on_trial && runs_target()
     }
 
     pub fn is_expedited(&self, image: &Target) -> bool {

@@ -59,6 +59,11 @@ impl Pass<'_> {
         self.ailment(&pool.policy).map(|ailment| Reason::HealthCheckFailed.because(ailment))
     }
 
+    /// Whether the node, if it has been updated, keeps its protection for a soak.
+    pub(super) fn is_canary(&self) -> bool {
+        !self.seen.node.skip && self.pool().is_some_and(|pool| pool.is_tried_on(&self.ours.report))
+    }
+
     pub(super) fn unanswered_hook(&self, kind: &str, hooks: &[String], digest: &Digest) -> Option<Cause> {
         let digest = digest.to_string();
         let waiting = hooks.iter().find(|hook| self.seen.node.hooks.get(hook) != Some(&digest))?;

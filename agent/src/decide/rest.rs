@@ -18,8 +18,10 @@ use crate::host::{Deployment, Unit};
 
 impl<'a> Pass<'a> {
     pub(super) fn rest(&mut self) {
-        self.record.owned.undo(Field::ALL, &mut self.ours.fields);
         let ended = self.record.ended.as_ref().map(|ending| (ending.slot_uid.clone(), ending.outcome));
+        // Targets that cannot be read do not end a soak.
+        let soaking = matches!(ended, Some((_, Outcome::Updated))) && (self.is_canary() || self.membership().is_none());
+        self.record.owned.undo(if soaking { Field::DRAIN } else { Field::ALL }, &mut self.ours.fields);
         let mut offers = self.open_slots();
         if let Some((uid, outcome)) = ended
             && let Some(index) = offers.iter().position(|slot| slot.id.uid == uid)

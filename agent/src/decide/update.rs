@@ -274,7 +274,9 @@ impl<'a> Pass<'a> {
             return self.act(Action::PatchClaim(patch));
         }
         // A claim that cannot be read now is released once it can; that is no reason to keep the slot.
-        self.record.owned.undo(Field::ALL, &mut self.ours.fields);
+        if outcome != Outcome::Updated || !self.is_canary() {
+            self.record.owned.undo(Field::ALL, &mut self.ours.fields);
+        }
         self.record.update = None;
 
         let earlier =

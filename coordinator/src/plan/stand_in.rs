@@ -5,6 +5,7 @@ use bootc_shared::{
     owned::Field,
     record::Stage,
     report::Report,
+    slot::Outcome,
     stored::Stored,
     targets::{Membership, Targets},
 };
@@ -15,6 +16,15 @@ use super::{Pass, Step, memory::Fact};
 pub fn is_unattended(node: &Node, has_agent: bool) -> bool {
     let untouched = node.ours.report == Report::default() && node.ours.record == Stored::Absent;
     !(untouched || (node.ready && has_agent))
+}
+
+fn is_former_canary(node: &Node, targets: &Targets) -> bool {
+    node.record().is_some_and(|record| {
+        let pool = record.pool_uid.as_ref().and_then(|uid| targets.pool(uid));
+        let on_trial = !node.skip && pool.is_some_and(|pool| pool.is_tried_on(&node.ours.report));
+        let updated = record.ended.as_ref().is_some_and(|ending| ending.outcome == Outcome::Updated);
+        updated && record.update.is_none() && record.owned.any_of(Field::PROTECTION) && !on_trial
+    })
 }
 
 impl<'a> Pass<'a> {
@@ -38,6 +48,8 @@ impl<'a> Pass<'a> {
             (node.ours.erased(), "the node has left its pool")
         } else if needs_rescue {
             (node.ours.undone(Field::PROTECTION), "lifting the protection of a broken node")
+        } else if is_former_canary(node, targets) {
+            (node.ours.undone(Field::PROTECTION), "lifting the protection of a canary whose soak has ended")
         } else {
             return None;
         };

@@ -18,6 +18,8 @@ use crate::{
     time::{after, parse_go_duration},
 };
 
+const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
 #[serde(from = "Raw<RawSpec, RawStatus>")]
 pub struct Claim {
@@ -31,6 +33,8 @@ pub struct Claim {
     pub drifted: bool,
     pub rebooting: bool,
     pub terminating: bool,
+    /// Node repair has given up on it.
+    pub condemned: bool,
     /// The reason of the `DisruptionReason` condition, while that is True.
     pub disruption: Option<String>,
     pub fields: Fields,
@@ -81,6 +85,7 @@ impl Claim {
 struct RawSpec {
     startup_taints: Option<Vec<Taint>>,
     expire_after: Value,
+    termination_grace_period: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -100,6 +105,10 @@ impl From<Raw<RawSpec, RawStatus>> for Claim {
             (Some(lifetime), Some(created)) => Expiry::At(after(created, lifetime)),
             _ => Expiry::Malformed(one_line(&spec.expire_after.to_string(), 64)),
         };
+        // Repair leaves no reason, only a deadline. Every deletion sets that too, to the end of the grace period.
+        let deadline = metadata.annotations.get(TERMINATION_DEADLINE).and_then(|time| time.parse::<Timestamp>().ok());
+        let grace = spec.termination_grace_period.as_str().and_then(parse_go_duration);
+        let ordinary = metadata.deletion_timestamp.zip(grace).map(|(deleted, grace)| after(deleted, grace));
         Self {
             id: metadata.id(),
             deleted_at: metadata.deletion_timestamp,
@@ -110,6 +119,7 @@ impl From<Raw<RawSpec, RawStatus>> for Claim {
             drifted: is("Drifted"),
             rebooting: is("Rebooting"),
             terminating: is("InstanceTerminating"),
+            condemned: deadline.is_some() && deadline != ordinary,
             disruption: true_condition(&conditions, "DisruptionReason")
                 .map(|condition| one_line(&condition.reason, 128)),
             fields: Fields::read(&metadata, false),
@@ -143,6 +153,24 @@ mod tests {
         ] {
             let claim = json!({"metadata": {"creationTimestamp": "2027-01-01T00:00:00Z"}, "spec": spec});
             assert_eq!(serde_json::from_value::<Claim>(claim).unwrap().expiry, expiry);
+        }
+    }
+
+    #[test]
+    fn repair_is_told_from_other_deletions_by_its_deadline() {
+        let at = |time: &str| format!("2027-01-01T{time}Z");
+        for (deadline, grace, condemned) in [
+            (None, None, false),
+            (Some("00:00:00"), None, true),
+            (Some("00:00:00"), Some("1h"), true),
+            (Some("01:00:01"), Some("1h"), false),
+        ] {
+            let annotations = json!(deadline.map(|time| json!({TERMINATION_DEADLINE: at(time)})).unwrap_or(json!({})));
+            let claim = json!({
+                "metadata": {"deletionTimestamp": at("00:00:01"), "annotations": annotations},
+                "spec": {"terminationGracePeriod": grace},
+            });
+            assert_eq!(serde_json::from_value::<Claim>(claim).unwrap().condemned, condemned, "{deadline:?} {grace:?}");
         }
     }
 

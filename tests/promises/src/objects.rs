@@ -219,17 +219,21 @@ pub struct Pool {
     pub target_digest: String,
     /// The UIDs in `status.failures`.
     pub failures: Vec<String>,
+    /// The UIDs in `status.canary.nodes`, until the canary has passed or the rollout has halted.
+    pub canaries: Vec<String>,
     pub next_window: Option<Timestamp>,
 }
 
 impl Pool {
     pub fn read(object: &Value) -> Self {
         let status = &object["status"];
+        let on_trial = status["canary"]["passed"] != true && status["haltReason"].is_null();
         Self {
             meta: Meta::read(object),
             spec: object["spec"].clone(),
             target_digest: text(&status["targetDigest"]),
             failures: items(&status["failures"]).iter().map(|f| text(&f["uid"])).collect(),
+            canaries: items(&status["canary"]["nodes"]).iter().filter(|_| on_trial).map(text).collect(),
             next_window: text(&status["nextWindowTime"]).parse().ok(),
         }
     }

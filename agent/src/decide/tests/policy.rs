@@ -7,6 +7,7 @@ use bootc_shared::{
     pool::{DrainMode, OnDrainTimeout, WantedCondition},
     report::{Phase, Reason},
     slot::Outcome,
+    stored::Stored,
     targets::{Hold, Retreat},
 };
 
@@ -178,6 +179,29 @@ fn a_canary_reports_its_health_through_the_soak() {
     assert_eq!(rig.settle().says(), (Phase::UpToDate, Reason::RunsTarget));
     rig.active_units.clear();
     assert_eq!(rig.settle().says(), (Phase::UpToDate, Reason::HealthCheckFailed));
+}
+
+#[test]
+fn a_canary_stays_protected_until_its_trial_ends() {
+    let cases: [(&str, Change, _); _] = [
+        ("soaking", |_| {}, true),
+        ("paused", |rig| rig.pool().hold = Some(Hold::Paused), true),
+        ("without targets", |rig| rig.seen.targets = Stored::Absent, true),
+        ("with a busy host", |rig| rig.seen.host.facts = Err(Reason::HostBusy.because("")), true),
+        ("passed or halted", |rig| rig.pool().on_trial = false, false),
+        ("another image is on trial", |rig| rig.pool().target = Some(image('c').into()), false),
+        ("skipped", |rig| rig.seen.node.skip = true, false),
+        ("out of the pool", |rig| rig.seen.targets = Stored::Present(Default::default()), false),
+    ];
+    for (case, change, protected) in cases {
+        let mut rig = Rig::new().with_claim();
+        (rig.pool().hold, rig.pool().on_trial) = (Some(Hold::Canary), true);
+        let mut rig = rig.rebooting();
+        assert_eq!(rig.reboot(false).post_ready().settle().outcome(), Some(Outcome::Updated));
+        assert!(rig.is_on(Field::DoNotDisrupt) && !rig.is_on(Field::Cordon));
+        change(&mut rig);
+        assert_eq!((rig.settle().is_on(Field::DoNotDisrupt), rig.is_restored()), (protected, !protected), "{case}");
+    }
 }
 
 #[test]

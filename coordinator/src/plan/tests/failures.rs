@@ -88,10 +88,11 @@ fn whether_a_holder_that_vanishes_counts_against_the_image() {
     fn disrupted(reason: &str) -> Claim {
         Claim { disruption: Some(reason.into()), ..Claim::default() }
     }
-    let cases: [(Change, _); 7] = [
+    let cases: [(Change, _); _] = [
         (|rig| rig, None),
         (|rig| rig.reboot("n1"), Some("NodeLost")),
-        (|rig| rig.reboot("n1").claim("n1", deleted(Timestamp::MAX)), Some("Terminated")),
+        (|rig| rig.reboot("n1").claim("n1", deleted(Timestamp::MAX)), None),
+        (|rig| rig.reboot("n1").claim("n1", Claim { condemned: true, ..deleted(Timestamp::MAX) }), Some("Terminated")),
         (|rig| rig.reboot("n1").claim("n1", deleted(Timestamp::MIN)), None),
         (|rig| rig.reboot("n1").claim("n1", disrupted("Unhealthy")), Some("Unhealthy")),
         (|rig| rig.claim("n1", disrupted("Drifted")).settle().reboot("n1"), None),
@@ -140,6 +141,14 @@ fn when_a_holder_has_been_rebooting_for_too_long() {
     let mut rig = Rig::new(3, json!({}));
     expired(rig.settle().accept("n1").reboot("n1").delete_slot("n1"));
     assert!(rig.wait(1200).status().failures.is_empty());
+}
+
+#[test]
+fn an_interruption_does_not_excuse_a_node_that_had_already_failed() {
+    let mut rig = Rig::new(3, json!({}));
+    let interrupted = Claim { deleted_at: Some(Timestamp::UNIX_EPOCH), ..Claim::default() };
+    rig.settle().accept("n1").reboot("n1").wait(1200).claim("n1", interrupted).settle().world.nodes.remove("n1");
+    assert_eq!(rig.settle().status().failures[0].reason, "RebootTimedOut");
 }
 
 #[test]

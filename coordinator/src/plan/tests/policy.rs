@@ -111,6 +111,27 @@ fn how_a_canary_ends() {
         rig.memory = Memory::default();
         assert_eq!((change(&mut rig).settle().entry().hold, rig.holders().len()), (hold, holders), "case {index}");
         assert_eq!(rig.status().last_good_image, Some(image(if hold.is_none() { 'b' } else { 'a' }).to_string()));
+        assert_eq!(rig.entry().on_trial, hold == Some(Hold::Canary), "case {index}");
+    }
+}
+
+#[test]
+fn a_canary_without_an_agent_loses_its_protection_when_its_trial_ends() {
+    let cases: [(Change, _); _] = [
+        (|rig| rig, true),
+        (|rig| rig.pool(|pool| pool.paused = true), true),
+        (|rig| rig.node("n1", |node| node.ready = false), false),
+        (|rig| rig.pool(|pool| pool.expedited = Some(digest('b'))), false),
+    ];
+    for (index, (change, protected)) in cases.into_iter().enumerate() {
+        let mut rig = canary(json!({"rollout": {"canary": {"soak": "10h"}}}));
+        rig.stop_agent("n1").node("n1", |node| {
+            let mut fields = node.ours.fields.clone();
+            super::rig::record(node).owned.switch_on(bootc_shared::owned::Field::KARPENTER, &mut fields);
+            node.ours.fields = fields;
+        });
+        let node = change(&mut rig).settle().wait(3600).world.nodes.get("n1").unwrap();
+        assert_eq!(!node.record().unwrap().owned.is_empty(), protected, "case {index}");
     }
 }
 

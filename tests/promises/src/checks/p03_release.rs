@@ -1,10 +1,11 @@
 //! P3: an accepted slot is freed only when its node is restored or gone, or its pool is deleted.
 //!
+//! A canary is restored but for its protection, which it keeps through its soak.
 //! Handing an accepted Lease to another node, or turning it back into an offer, frees it too.
 //! No tolerance applies: each of these grounds is final, so a stale read cannot invent one.
 
 use super::Findings;
-use crate::marks;
+use crate::marks::{self, Mark};
 use crate::objects::Slot;
 use crate::timeline::Timeline;
 use crate::track::Moment;
@@ -41,5 +42,14 @@ pub fn still_needed(timeline: &Timeline, slot: &Slot, now: Moment) -> Option<Str
         return Some("was not back from its reboot".to_owned());
     }
     let mark = marks::standing(timeline.nodes.get(&slot.holder)?, now)?;
+    if matches!(mark, Mark::Protection(_)) && slot.outcome() == Some("Updated") && was_canary(timeline, slot, now) {
+        return None;
+    }
     Some(format!("still had our {mark}"))
+}
+
+fn was_canary(timeline: &Timeline, slot: &Slot, now: Moment) -> bool {
+    let versions = timeline.pools.get(&slot.pool_uid).into_iter().flat_map(|track| track.until(now));
+    let mut pools = versions.filter_map(|version| version.state.as_ref());
+    pools.any(|pool| pool.target_digest == slot.digest() && pool.canaries.contains(&slot.node_uid))
 }

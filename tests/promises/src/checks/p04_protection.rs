@@ -1,4 +1,4 @@
-//! P4: a node is protected while we disrupt it, and we leave alone one that shows a signal.
+//! P4: a node is protected while we disrupt it or it is a canary, and we leave alone one that shows a signal.
 //!
 //! Protection that somebody else removes during the update is not held against the agent, and
 //! the host's watchdog can see neither protection nor signals.
@@ -40,8 +40,24 @@ pub fn check(timeline: &Timeline) -> Findings {
                 found.push((when, format!("{mark} was lifted before {name} was restored")));
             }
         }
+        found.extend(exposed_canaries(timeline, name, node));
     }
     found
+}
+
+/// The status follows the targets, so the pool must go on naming the canary for the whole tolerance.
+fn exposed_canaries(timeline: &Timeline, name: &str, node: &Track<Machine>) -> Findings {
+    let exposures = node.updates().filter(|(when, by, before, after)| {
+        let lifted = PROTECTIONS.into_iter().any(|mark| mark.is_set(before) && !mark.is_set(after));
+        let is_tried = |pool: &Pool| {
+            let runs_target = after.meta.ours("booted-image").is_some_and(|it| it.ends_with(&pool.target_digest));
+            runs_target && pool.canaries.contains(&after.meta.uid) && !pool.meta.deleting
+        };
+        let soaks =
+            |later| timeline.pools.values().any(|pool| pool.surely(*when, is_tried) && pool.surely(later, is_tried));
+        lifted && by.is_ours() && after.phase() == "UpToDate" && timeline.after(*when, TOLERANCE).is_some_and(soaks)
+    });
+    exposures.map(|(when, ..)| (when, format!("the canary {name} lost its protection during its soak"))).collect()
 }
 
 fn missing_protection(timeline: &Timeline, action: &Action) -> Option<String> {

@@ -1,7 +1,7 @@
 //! What a pool's policy allows, and where that ends.
 
-use promises::Actor::{Coordinator, Other};
-use promises::Promise::{P1, P2, P4, P8, P9};
+use promises::Actor::{Agent, Coordinator, Other};
+use promises::Promise::{P1, P2, P3, P4, P8, P9};
 use promises::{HostEvent, Kind};
 use serde_json::json;
 
@@ -63,6 +63,24 @@ fn a_health_query_or_a_hold_is_no_starvation() {
     for hold in ["TooYoung", "Unapproved", "OtherPools", "Canary"] {
         Story::new().targets(json!({"hold": hold})).wait(100).keeps_all();
     }
+}
+
+#[test]
+fn a_canary_and_no_other_node_keeps_its_protection() {
+    let verified = |canary: bool| {
+        let mut story = Story::new();
+        let nodes = Vec::from_iter(canary.then(|| story.uid(Kind::Node, "n1")));
+        let digest = NEW.split_once('@').unwrap().1;
+        story.pool(Coordinator, json!({"status": {"targetDigest": digest, "canary": {"nodes": nodes}}})).wait(5);
+        story.drain(SLOT, "n1").commit(SLOT, "n1").reboot("n1", NEW).cordon("n1", Agent, false);
+        story.annotate("n1", Agent, json!({"bootc.dev/booted-image": NEW})).phase("n1", "UpToDate", "RunsTarget");
+        story.mark_slot(SLOT, "outcome", "Updated").delete(Kind::Lease, SLOT, Coordinator);
+        story
+    };
+    verified(false).breaks(P3, "still had our");
+    verified(true).protect("n1", false).wait(5).pool(Other, json!({"spec": {"a": 1}})).breaks(P4, "during its soak");
+    let passed = json!({"status": {"canary": {"passed": true}}});
+    verified(true).protect("n1", false).pool(Coordinator, passed).wait(5).keeps_all();
 }
 
 #[test]

@@ -126,6 +126,25 @@ impl Cluster {
             && ![OnMachine::BootcHangs, OnMachine::RecordDamaged].into_iter().any(|it| self.ails(index, it));
         let exposed = host.staged.is_some() && !host.locked && node.update().is_none();
         checks.push((P7, !(able && exposed), "the agent rests while its staged image is unlocked"));
+        let overdue =
+            node.update().is_none() && node.ours.fields != machine.witness.on_node && !self.soaks(index, node);
+        let informed = self.api.targets.values().any(|map| map.targets.present().is_some());
+        checks.push((P5, !(able && informed && overdue), "the agent rests protected, and is no canary"));
+    }
+
+    /// Whether the node runs a target that is on trial.
+    fn soaks(&self, index: usize, node: &Node) -> bool {
+        let entry = self.pool_of(node).and_then(|(_, entry)| entry);
+        let member = ![OnMachine::LeavesPool, OnMachine::Contested].into_iter().any(|it| self.ails(index, it));
+        let booted = self.machines[index].host.booted.image;
+        member && !node.skip && entry.is_some_and(|entry| entry.on_trial && is(&entry.target, booted))
+    }
+
+    /// Whether the node's fields are as others left them, but for the protection that a canary may keep.
+    pub(super) fn is_given_back(&self, index: usize, node: &Node) -> bool {
+        let updated = node.record().and_then(|it| it.ended.as_ref()).is_some_and(|it| it.outcome == Outcome::Updated);
+        let canary = updated && self.setup().pools.iter().any(|pool| !pool.spec["rollout"]["canary"].is_null());
+        node.ours.undone(if canary { Field::PROTECTION } else { &[] }).fields == self.machines[index].witness.on_node
     }
 
     fn judge_disruption(&self, index: usize, node: &Node, disruption: Disruption, checks: &mut Checks) {
@@ -226,6 +245,9 @@ impl Cluster {
             !lifts || rescued || !(cordoned || after.is_some()),
             "it lifts its protection before it is restored",
         ));
+        let verified = ours.report.phase == Some(Phase::UpToDate) && !self.ails(index, OnMachine::BootcHangs);
+        let updated = ours.record.present().and_then(|it| Some(it.ended.as_ref()?.outcome)) == Some(Outcome::Updated);
+        checks.push((P4, !(lifts && verified && updated && self.soaks(index, node)), "a canary lifts its protection"));
 
         let Some(before) =
             before.filter(|before| is_committed(Some(before)) && !matches!(before.stage, Stage::Restoring { .. }))
@@ -275,7 +297,7 @@ impl Cluster {
         let kept =
             |theirs: &Fields, now: &Fields| Field::ALL.iter().all(|field| !theirs.is_on(*field) || now.is_on(*field));
         let at_rest = node.update().is_none() && !self.ails(index, OnMachine::RecordDamaged);
-        let on_node = kept(&witness.on_node, &node.ours.fields) && (!at_rest || witness.on_node == node.ours.fields);
+        let on_node = kept(&witness.on_node, &node.ours.fields) && (!at_rest || self.is_given_back(index, &node));
         let on_claim = self.api.claim_of(&node).is_none_or(|claim| {
             kept(&witness.on_claim, &claim.fields)
                 && (claim.record.present().is_some() || witness.on_claim == claim.fields)

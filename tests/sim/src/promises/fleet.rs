@@ -142,7 +142,7 @@ impl Cluster {
         }
         let restored = match node.update() {
             Some(update) => update.slot_uid != slot.id.uid,
-            None => node.record().is_none() || node.ours.fields == self.machines[index].witness.on_node,
+            None => node.record().is_none() || self.is_given_back(index, &node),
         };
         self.require(P3, restored && slot.outcome.is_some(), || {
             format!("{} is freed before {} is restored", slot.id.name, slot.node)

@@ -58,15 +58,17 @@ pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
             Freshness::ReadWithPods
         }
         // The fence, the commit and the reboot usually follow each other at once.
-        Some(Action::Host(HostAction::Reboot)) => Freshness::ReadWithRecentPods,
+        Some(Action::Host(HostAction::Reboot { .. })) => Freshness::ReadWithRecentPods,
         // So a watch that has gone silent holds a drain up only until the next renewal.
         Some(Action::Slot(_, SlotChange::Renew)) if is_under_way(was) => Freshness::ReadWithPods,
         None | Some(Action::Slot(_, SlotChange::Finish(_))) => Freshness::Carried,
-        Some(Action::Host(HostAction::Remember(_) | HostAction::Pull { .. } | HostAction::ClearPull))
-            if !is_under_way(was) =>
-        {
-            Freshness::Carried
-        }
+        Some(Action::Host(
+            HostAction::Remember(_)
+            | HostAction::Pull { .. }
+            | HostAction::ClearPull
+            | HostAction::HoldUpdateTimer
+            | HostAction::WriteUnpin(Some(_)),
+        )) if !is_under_way(was) => Freshness::Carried,
         Some(_) => Freshness::Read,
     }
 }
@@ -75,7 +77,7 @@ pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
 pub fn needs_recent_host(plan: &Plan, seen: &Snapshot) -> bool {
     match &plan.action {
         Some(Action::Slot(slot, SlotChange::Renew)) if slot.renewed.is_none() => true,
-        Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot)) => true,
+        Some(Action::Slot(_, SlotChange::Fence) | Action::Host(HostAction::Reboot { .. })) => true,
         _ => commits(plan, seen),
     }
 }
@@ -93,5 +95,9 @@ pub fn needs_pods(update: Option<&Update>, host: &HostView) -> bool {
         Stage::Restoring { .. } => false,
         Stage::Protecting | Stage::Draining | Stage::RollingBack { .. } | Stage::Broken { .. } => true,
     });
-    may_drain || host.staging.present().is_some_and(|staging| staging.progress == Progress::Staged)
+    may_drain
+        || host
+            .staging
+            .present()
+            .is_some_and(|staging| matches!(staging.progress, Progress::Staged | Progress::OnDisk { .. }))
 }

@@ -12,7 +12,8 @@ use crate::{
 
 pub fn run(flags: &HostFlags) -> ExitCode {
     let printed = daemon::block_on(async {
-        let status = Host::new(flags.clone()).status().await.map_err(|cause| anyhow::anyhow!(cause.message))?;
+        let status =
+            Host::new(flags.clone()).reported_status().await.map_err(|cause| anyhow::anyhow!(cause.message))?;
         let describe = |deployment: &Option<Deployment>| {
             deployment.as_ref().map(|it| json!({"image": it.reference, "digest": it.digest, "version": it.version}))
         };

@@ -31,7 +31,7 @@ pub mod internal {
         freshness::{Freshness, needed, needs_pods},
         host::{
             Arming, AuthFiles, AuthText, Deployment, Facts, HostAction, HostView, Machine, Progress, Staging, Status,
-            System, Unit, Watchdog,
+            System, Unit, UpdateTimer, Watchdog,
         },
         run::run,
     };

@@ -14,9 +14,6 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=".contains(c)).then_some(word)
     };
     let pod = word_after(" pod ").and_then(|pod| pod.split_once('/'));
-    let on_host = |command: &str| {
-        format!("kubectl debug node/{name} -it --profile=sysadmin --image=busybox -- chroot /host {command}")
-    };
 
     Some(match reason {
         RunsTarget
@@ -51,7 +48,7 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         }
         RebootTimedOut => format!("kubectl bootc release {name}"),
         Skipped => format!("kubectl bootc unskip {name}"),
-        NotBootcHost | LayeredPackages | PlatformMissing => format!("kubectl bootc skip {name}"),
+        NotBootcHost | LayeredPackages | BootcTooOld | PlatformMissing => format!("kubectl bootc skip {name}"),
         WaitingForPools | BudgetUsed | ControlPlaneBusy => "kubectl bootc status".to_owned(),
         NoTarget | JoinTimedOut => format!("kubectl bootc why pool/{pool}"),
         NoReport | TargetsUnreadable | WaitingForCredentials => format!("kubectl bootc doctor --namespace {namespace}"),
@@ -82,7 +79,11 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         WaitingForRegistration | NodeClaimMissing | NodeClaimUnknown => {
             format!("kubectl describe nodeclaim {claim}").trim_end().to_owned()
         }
-        RollbackQueued => on_host("bootc rollback"),
-        HostUnreadable | HostCommandFailed => on_host("bootc status"),
+        RollbackQueued => on_host(name, "bootc rollback"),
+        HostUnreadable | HostCommandFailed => on_host(name, "bootc status"),
     })
+}
+
+pub fn on_host(node: &str, command: &str) -> String {
+    format!("kubectl debug node/{node} -it --profile=sysadmin --image=busybox -- chroot /host {command}")
 }

@@ -5,7 +5,7 @@ use bootc_coordinator::{LeaderLease, Pool};
 use bootc_shared::{
     api::{ApiError, Objects, View},
     claim::Claim,
-    names::{LEADER_LEASE, POOL_FINALIZER},
+    names::{IN_POOL_FILE, LEADER_LEASE, POOL_FINALIZER, UNPIN_SCRIPT},
     node::Node,
     owned::Field,
     stored::Stored,
@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
+    advice::on_host,
     cluster::{Cluster, DAEMON_PODS, list_if_served},
     output::say,
 };
@@ -25,9 +26,12 @@ const TRIES: usize = 10;
 /// Undoes what is left after bootc-rollout was removed
 ///
 /// Restores Nodes and NodeClaims, deletes slots, the targets and copied credentials, and takes our
-/// finalizer off pools. Pools themselves and the startup taint are yours, and stay.
+/// finalizer off pools. Pools themselves and the startup taint are yours, and stay. Hosts that were
+/// updated stay pinned to their digest.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  kubectl bootc cleanup --dry-run\n  kubectl bootc cleanup")]
+#[command(
+    after_help = "Examples:\n  kubectl bootc cleanup --dry-run\n  kubectl bootc cleanup\n  kubectl bootc cleanup --show-unpin"
+)]
 pub struct Flags {
     /// Only prints what would be done
     #[arg(long)]
@@ -35,11 +39,18 @@ pub struct Flags {
     /// Goes ahead although a coordinator or an agent seems to be running
     #[arg(long)]
     force: bool,
+    /// Only prints each host's command to follow its earlier tag again
+    #[arg(long, conflicts_with_all = ["dry_run", "force"])]
+    show_unpin: bool,
 }
 
 pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
     let apis = &cluster.apis;
     let nodes = apis.nodes.list().await?;
+    if flags.show_unpin {
+        show_unpin(&nodes);
+        return Ok(());
+    }
     let leases = Objects::<LeaderLease>::within(&apis.client, &cluster.namespace).named(LEADER_LEASE);
     if let Some(rival) = running(cluster, &nodes, &leases).await?.filter(|_| !flags.force) {
         ensure!(
@@ -68,6 +79,9 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
         sweep.change(&apis.pools, &pool, "remove our finalizer from", without_finalizer).await?;
     }
 
+    say("Hosts that bootc-rollout updated stay pinned to their digest, and will not update again by themselves. \
+         `kubectl bootc cleanup --show-unpin` gives each one's command to follow its earlier tag.");
+
     let unreadable_nodes =
         nodes.iter().filter(|node| matches!(node.ours.record, Stored::Unreadable(_))).map(|node| &node.id.name);
     let unreadable_claims =
@@ -83,17 +97,29 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
     for node in nodes.iter().filter(is_guarded) {
         say(format!(
             "Warning: the watchdog of {} may be armed, and would roll it back and reboot it. \
-             To disarm it, run there: rm -r /var/lib/bootc-rollout",
+             To disarm it, run there: rm /var/lib/bootc-rollout/armed",
             node.id.name
         ));
     }
     if sweep.done == 0 {
         say("Nothing of bootc-rollout's is left to undo.");
     } else if nodes.iter().any(|node| node.record().is_some()) {
-        say("Hosts cannot be reached from here. \
-             A locked image and copied credentials go with a host's next full reboot.");
+        say(format!(
+            "Hosts cannot be reached from here. A locked image and copied credentials go with a host's next full \
+             reboot. bootc's own update timer stays held until /{IN_POOL_FILE} is removed, as unpinning does."
+        ));
     }
     Ok(())
+}
+
+/// The tag is in a script on each host, since a Node keeps nothing of ours once it has left its pool.
+fn show_unpin(nodes: &[Node]) {
+    say("# Warning: each command stages the image that the host's earlier tag points at now. Its next reboot applies");
+    say("# that, and bootc-fetch-apply-updates.timer, where it is enabled, will reboot the node without a drain.");
+    say("# Take a node out of its pool first. A host without the script was never pinned, or followed no tag.");
+    for node in nodes {
+        say(on_host(&node.id.name, &format!("sh /{UNPIN_SCRIPT}")));
+    }
 }
 
 /// Which of our daemons seems to be alive.

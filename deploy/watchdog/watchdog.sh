@@ -2,18 +2,28 @@
 # Rolls the host back, once, unless the agent removes ./armed in time.
 #
 # ./armed holds: <format version> <seconds> <digest armed for> <digest to return to>
-# It needs only a shell, sleep, bootc and systemctl: the new image may lack anything else.
+# It needs only a shell, sleep, bootc and systemd: the new image may lack anything else.
 set -efu
 
-# Sets booted, previous and queued from `bootc status`. The JSON is split at its
+status_file=/run/bootc-rollout-watchdog.json
+root=${PWD%/var/lib/bootc-rollout}
+
+# Under SELinux, bootc gets its rights only when systemd itself starts it.
+as_unit() {
+    systemd-run --quiet --collect --property=Type=oneshot "$@"
+}
+
+# Sets booted, previous, queued and composefs from `bootc status`. The JSON is split at its
 # quotes, and the path to each value is tracked, so that order and spacing do not matter.
 read_status() {
     # So early in a boot it may fail, and giving up would leave the host unguarded.
-    until json=$(bootc status --json --format-version 1); do
+    until as_unit "--property=StandardOutput=truncate:$status_file" -- bootc status --json --format-version 1; do
         [ -s ./armed ] || exit 0
         sleep 5
     done
-    booted='' previous='' queued=false path='' key='' text='' quoted=false is_value=false
+    json=''
+    while IFS='' read -r line || [ -n "$line" ]; do json=$json$line; done <"$root$status_file"
+    booted='' previous='' queued=false composefs=false path='' key='' text='' quoted=false is_value=false
     IFS='"'
     for part in $json; do
         if $quoted; then
@@ -26,6 +36,8 @@ read_status() {
                 booted=$text
             elif [ "$path/$key" = //status/rollback/image/imageDigest ]; then
                 previous=$text
+            elif [ "$path" = //status/booted/composefs ]; then
+                composefs=true
             fi
             quoted=false
             continue
@@ -55,6 +67,9 @@ check() {
 }
 
 check
+# On composefs, rollbackQueued can be the opposite of the truth. A boot begins with none queued.
+unqueued=false
+if $composefs; then unqueued=$queued; fi
 sleep "$seconds"
 check
 if [ "$previous" != "$return_to" ]; then
@@ -63,6 +78,6 @@ if [ "$previous" != "$return_to" ]; then
 fi
 echo "The update to $armed_for was not confirmed within $seconds s; returning to $return_to."
 # `bootc rollback` is a toggle.
-$queued || bootc rollback
+[ "$queued" != "$unqueued" ] || as_unit --unit=bootc-rollout-watchdog-rollback.service -- bootc rollback
 : >./armed
-systemctl reboot
+systemctl reboot --ignore-inhibitors

@@ -62,10 +62,13 @@ pub struct Update {
     pub lane: Lane,
     pub pool: String,
     pub image: PinnedImage,
-    /// The manifest that is staged. For an index it is not the image's digest.
+    /// The manifest to boot. For an index it is not the image's digest.
     pub to: Digest,
     /// The manifest that was booted.
     pub from: Digest,
+    /// Nothing is staged: `to` is the host's rollback deployment.
+    #[serde(default, skip_serializing_if = "crate::stored::is_default")]
+    pub by_rollback: bool,
     pub policy: Policy,
     /// When the node was protected.
     pub started: Timestamp,

@@ -47,6 +47,7 @@ pub enum Reason {
     Skipped,
     NotBootcHost,
     LayeredPackages,
+    BootcTooOld,
     HostUnreadable,
     HostBusy,
     HostCommandFailed,
@@ -128,6 +129,7 @@ impl Reason {
             NodeConflict
                 | NotBootcHost
                 | LayeredPackages
+                | BootcTooOld
                 | HostUnreadable
                 | HostCommandFailed
                 | RecordUnreadable

@@ -61,7 +61,7 @@ impl Memory {
     ) {
         match (&outcome, action) {
             (Ok(()), HostAction::Unlock { .. }) => self.unlocked = true,
-            (Ok(()), HostAction::Reboot) => self.reboot_asked_at = Some(now),
+            (Ok(()), HostAction::Reboot { .. }) => self.reboot_asked_at = Some(now),
             _ => {}
         }
         let attempts = self.setback.as_ref().map_or(1, |setback| setback.attempts.saturating_add(1));

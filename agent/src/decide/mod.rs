@@ -7,6 +7,8 @@ mod drain;
 mod gate;
 mod health;
 mod memory;
+mod own_updates;
+mod pull;
 mod rest;
 mod rollback;
 mod staging;
@@ -107,6 +109,9 @@ pub fn decide(seen: &Snapshot, memory: &Memory, timers: &Timers, now: Timestamp)
         if pass.record.update.is_none() {
             pass.rest();
             pass.keep_locked();
+        } else if pass.pool().is_some() {
+            // A transient `/etc` has lost the hold in the reboot.
+            pass.suspend_own_updates();
         }
     }
     pass.into_plan()

@@ -85,6 +85,10 @@ impl<'a> Pass<'a> {
     fn leave(&mut self, cause: Cause) {
         self.tend_credentials(None).ok();
         let cleaned = self.unstage();
+        // A contested node, or one whose pool has no image yet, is about to be in a pool again.
+        if cleaned && cause.reason == Reason::NoPool {
+            self.resume_own_updates();
+        }
         if self.record.pool_uid.is_some() && (!cleaned || self.action.is_some() || !self.open_slots().is_empty()) {
             let obstacle = self.seen.host.facts.as_ref().err().map_or("", |cause| &cause.message);
             return self.say_still(
@@ -110,6 +114,7 @@ impl<'a> Pass<'a> {
         (self.ours.report.pool, self.ours.report.managed) = (Some(pool.name.clone()), true);
         self.forget_old_failures(pool);
         self.try_to_admit(pool);
+        self.suspend_own_updates();
         let gated = self.is_gated();
         let Some(goal) = pool.goal(gated) else { return };
         self.ours.report.desired_image = Some(goal.image.to_string());
@@ -181,6 +186,11 @@ impl<'a> Pass<'a> {
             Reason::WaitingForSlot.because(format!("{} is staged, and the node is waiting for its turn.", goal.image))
         };
         self.say(Phase::Staged, blocker.unwrap_or_else(waiting));
+        if self.relies_on_rollback() {
+            self.add_note(
+                "It cannot be staged anew, so the host will boot its previous deployment, with that one's /etc.",
+            );
+        }
         self.note_ignored_annotations();
         if let Some(obstacle) = self.watchdog_obstacle(&pool.policy) {
             self.add_note(obstacle);
@@ -267,11 +277,6 @@ impl<'a> Pass<'a> {
             self.add_note(&crate::rivals::note(rival));
         }
         let Some(facts) = self.facts() else { return };
-        if facts.updates_itself {
-            self.add_note(
-                "bootc-fetch-apply-updates.timer is active, and can reboot this node without a drain; mask it.",
-            );
-        }
         if facts.status.rollback_queued && self.ours.report.reason != Some(Reason::RollbackQueued) {
             self.add_note("A rollback is queued on the host, and the next reboot applies it.");
         }

@@ -40,7 +40,9 @@ impl Pass<'_> {
         } else if self.may_reboot_again(update, going_back) && self.tend_watchdog(None) {
             // The command is a toggle, so the host's word decides whether it has been run, never our memory.
             let toggle = HostAction::RollBack { failed: update.to.clone(), previous: update.from.clone() };
-            self.act_on_host(if facts.status.rollback_queued { HostAction::Reboot } else { toggle });
+            // The watchdog is disarmed by now, so nothing else would get past an inhibitor that the bad image holds.
+            let reboot = HostAction::Reboot { past_inhibitors: true };
+            self.act_on_host(if facts.status.rollback_queued { reboot } else { toggle });
         }
     }
 

@@ -10,11 +10,11 @@ use bootc_shared::{
     report::{Cause, Phase, Reason},
     stored::{Stored, Unreadable},
     targets::Entry,
-    time::{after, doubled},
+    time::after,
 };
 use jiff::Timestamp;
 
-use super::Pass;
+use super::{Pass, pull::missing_platform};
 use crate::host::{Deployment, HostAction, Progress, Staging, Unit};
 
 impl<'a> Pass<'a> {
@@ -42,7 +42,8 @@ impl<'a> Pass<'a> {
             let missing = format!("The coordinator has not yet copied the Secret {source} to bootc-pull-secrets.");
             self.seen.credentials.as_ref().ok_or_else(|| Reason::WaitingForCredentials.because(missing))
         });
-        let wanted = host.auth.wanted(ours.transpose()?);
+        let images = pool.into_iter().flat_map(|pool| pool.target.iter().chain(&pool.last_good));
+        let wanted = host.auth.wanted(ours.transpose()?, &Vec::from_iter(images.map(|it| &it.image)));
         let wanted = wanted.map_err(|problem| {
             Reason::StagingFailed.because(format!("Cannot put the pull secret on the host: {problem}."))
         })?;
@@ -84,15 +85,16 @@ impl<'a> Pass<'a> {
     /// Takes a step towards `goal` staged and locked. The error says where that stands.
     pub(super) fn stage(&mut self, pool: &Entry, goal: &Target, credentials: Result<(), Cause>) -> Result<(), Cause> {
         let host = &self.seen.host;
-        let step = if host.staging.present().is_some_and(|ours| ours.deployed) {
-            "2 of 2: pulling the images bound to"
-        } else {
-            "1 of 2: pulling and deploying"
-        };
-        let pulling = Reason::Pulling.because(format!("Step {step} {}.", goal.image));
+        let pulling = Reason::Pulling.because(format!("The host is pulling and deploying {}.", goal.image));
         if let Stored::Unreadable(problem @ Unreadable::Newer(_)) = &host.staging {
             return Err(Reason::RecordUnreadable
                 .because(format!("The host's /run/bootc-rollout/staging.json {problem}. Upgrade the agent.")));
+        }
+        if pool.policy.require_signature && self.booted().is_ok_and(|it| it.composefs && !it.enforces_signatures) {
+            return Err(Reason::StagingFailed.because(
+                "The pool has image.requireSignature, and bootc's composefs backend does not tell whether it has \
+                 checked a signature. Move the node to a pool without that field.",
+            ));
         }
         let is_goal = |ours: &&Staging| {
             ours.image == goal.image
@@ -101,15 +103,9 @@ impl<'a> Pass<'a> {
         let Some(ours) = host.staging.present().filter(is_goal) else {
             if self.unstage() {
                 self.may_pull(pool, goal, credentials)?;
-                let (image, progress) = (self.source(pool, goal), Progress::Pulling);
-                let ours = Staging {
-                    image,
-                    progress,
-                    attempts: 0,
-                    failure: None,
-                    reboot_flag_before: host.reboot_flag,
-                    deployed: false,
-                };
+                let (image, progress) = (self.source(goal), Progress::Pulling);
+                let ours =
+                    Staging { image, progress, attempts: 0, failure: None, reboot_flag_before: host.reboot_flag };
                 self.act_on_host(HostAction::Remember(Some(ours)));
             }
             return Err(pulling);
@@ -117,16 +113,12 @@ impl<'a> Pass<'a> {
 
         // A failure stays on show through the next try, so that the report does not flap.
         let standing = ours.failure.clone().unwrap_or(pulling);
-        match (&ours.progress, &host.pull, self.our_staged()) {
-            (_, Unit::Running, _) if host.reboot_flag && !ours.reboot_flag_before && !ours.deployed => {
-                self.remember(&Staging { deployed: true, ..ours.clone() }, Progress::Pulling);
-            }
-            // The unit removes the flag when it ends, but pulling bound images can take minutes before that.
-            (_, Unit::Running, _) if host.reboot_flag && !ours.reboot_flag_before => {
-                self.act_on_host(HostAction::ClearRebootFlag)
-            }
+        let on_disk = self.on_disk(pool, goal);
+        // What composefs has staged cannot be discarded, so another switch has to vouch for it.
+        let staged = self.our_staged().filter(|staged| !staged.composefs || ours.progress == Progress::Staged);
+        match (&ours.progress, &host.pull, staged) {
             (_, Unit::Running, _) => {}
-            (Progress::Pulling, Unit::Succeeded | Unit::Failed { .. }, _) => self.judge_pull(pool, ours),
+            (Progress::Pulling, Unit::Succeeded | Unit::Failed { .. }, _) => self.judge_pull(pool, goal, ours),
             (_, Unit::Succeeded | Unit::Failed { .. }, _) => self.act_on_host(HostAction::ClearPull),
             (Progress::Staged, Unit::Absent, Some(staged))
                 if pool.policy.require_signature && !staged.enforces_signatures =>
@@ -140,8 +132,19 @@ impl<'a> Pass<'a> {
                 self.keep_locked();
             }
             // A second switch to what is staged would report success and repair nothing.
-            (Progress::Pulling | Progress::Failed { .. }, Unit::Absent, Some(_)) => {
+            (Progress::Pulling | Progress::Failed { .. } | Progress::OnDisk { .. }, Unit::Absent, Some(_)) => {
                 self.act_on_host(HostAction::Discard(ours.image.clone()))
+            }
+            // composefs refuses to stage what it already has.
+            (Progress::Pulling, Unit::Absent, None) if on_disk.is_some_and(|previous| previous.composefs) => {
+                self.remember(ours, Progress::OnDisk { retry: None })
+            }
+            // Staging is better, since it keeps today's `/etc`, so a node that still waits tries it again.
+            (Progress::OnDisk { retry }, Unit::Absent, None)
+                if on_disk.is_some()
+                    && !(self.open_slots().is_empty() && retry.is_some_and(|retry| self.clock.reached(retry))) =>
+            {
+                return Ok(());
             }
             (Progress::Pulling, Unit::Absent, None) => {
                 // A switch without the flag would turn the host's signature check off.
@@ -154,22 +157,27 @@ impl<'a> Pass<'a> {
                 });
             }
             (Progress::Failed { until }, Unit::Absent, None) if !self.clock.reached(*until) => {}
-            (Progress::Staged | Progress::Failed { .. }, Unit::Absent, None) => {
+            (Progress::Staged | Progress::Failed { .. } | Progress::OnDisk { .. }, Unit::Absent, None) => {
                 credentials?;
-                self.remember(
-                    &Staging { reboot_flag_before: host.reboot_flag, deployed: false, ..ours.clone() },
-                    Progress::Pulling,
-                );
+                self.remember(&Staging { reboot_flag_before: host.reboot_flag, ..ours.clone() }, Progress::Pulling);
             }
         }
         Err(standing)
     }
 
-    /// The reference to pull. On the way back it is the manifest that is still on
-    /// disk, which unlike an index needs no registry.
-    fn source(&self, pool: &Entry, goal: &Target) -> PinnedImage {
-        let previous = self.facts().and_then(|facts| facts.status.rollback.as_ref());
-        let on_disk = previous.filter(|previous| pool.retreat.is_some() && goal.includes(&previous.digest));
+    /// The rollback deployment, if it is `goal` and would not turn a signature check off.
+    pub(super) fn on_disk(&self, pool: &Entry, goal: &Target) -> Option<&'a Deployment> {
+        let checked = pool.policy.require_signature || self.booted().ok()?.enforces_signatures;
+        let previous = self.facts()?.status.rollback.as_ref();
+        previous.filter(|previous| previous.runs(goal) && (previous.enforces_signatures || !checked))
+    }
+
+    pub(super) fn relies_on_rollback(&self) -> bool {
+        self.seen.host.staging.present().is_some_and(|ours| matches!(ours.progress, Progress::OnDisk { .. }))
+    }
+
+    /// The reference to pull.
+    fn source(&self, goal: &Target) -> PinnedImage {
         // A good image that was inferred from the nodes has no index, only each architecture's manifest.
         let architecture =
             self.booted().ok().and_then(|booted| booted.architecture.as_ref()).filter(|_| goal.is_inferred());
@@ -178,7 +186,7 @@ impl<'a> Pass<'a> {
             .iter()
             .find(|platform| Some(&platform.architecture) == architecture)
             .map(|platform| &platform.digest);
-        goal.image.with_digest(on_disk.map(|previous| &previous.digest).or(ours).unwrap_or(goal.digest()).clone())
+        goal.image.with_digest(ours.unwrap_or(goal.digest()).clone())
     }
 
     fn may_pull(&mut self, pool: &Entry, goal: &Target, credentials: Result<(), Cause>) -> Result<(), Cause> {
@@ -212,47 +220,6 @@ impl<'a> Pass<'a> {
             .because(format!("The pull starts at {start:.0}, this node's point in rollout.stagingSpread.")))
     }
 
-    /// bootc can fail after it has deployed, and succeed without deploying, so both must agree.
-    fn judge_pull(&mut self, pool: &Entry, ours: &Staging) {
-        let failed = |why: &str| {
-            let source = pool
-                .pull_secret
-                .as_ref()
-                .map_or("the host's own credentials".to_owned(), |secret| format!("the Secret {secret}"));
-            Reason::StagingFailed.because(format!(
-                "Cannot stage {} from {} with {source}, and will try again: {why}",
-                ours.image.digest,
-                ours.image.registry()
-            ))
-        };
-        let architecture = self.booted().ok().and_then(|booted| booted.architecture.as_ref());
-        let failure = match (&self.seen.host.pull, self.our_staged(), architecture) {
-            (Unit::Failed { log }, _, _)
-                if ["signature", "policy"].iter().any(|word| log.to_ascii_lowercase().contains(word)) =>
-            {
-                failed(&format!("the host's signature policy refused it: {log}"))
-            }
-            (Unit::Failed { log }, _, _) => failed(log),
-            (_, None, _) => failed("bootc reported success, but the image is not staged."),
-            (_, Some(staged), _) if pool.policy.require_signature && !staged.enforces_signatures => {
-                failed("it was staged without the signature check.")
-            }
-            (_, Some(staged), Some(architecture))
-                if staged.architecture.as_ref().is_some_and(|staged| staged != architecture) =>
-            {
-                missing_platform(&ours.image, architecture)
-            }
-            (_, Some(_), _) => {
-                let staged = Staging { progress: Progress::Staged, attempts: 0, failure: None, ..ours.clone() };
-                return self.act_on_host(HostAction::Remember(Some(staged)));
-            }
-        };
-        let attempts = ours.attempts.saturating_add(1);
-        let until = after(self.clock.now, self.memory.jittered(doubled(self.timers.staging_backoff, attempts)));
-        let ours = Staging { progress: Progress::Failed { until }, attempts, failure: Some(failure), ..ours.clone() };
-        self.act_on_host(HostAction::Remember(Some(ours)));
-    }
-
     fn remember(&mut self, ours: &Staging, progress: Progress) {
         self.act_on_host(HostAction::Remember(Some(Staging { progress, ..ours.clone() })));
     }
@@ -260,8 +227,4 @@ impl<'a> Pass<'a> {
 
 fn lacks_lock(staged: &Deployment) -> bool {
     staged.locked == Some(false) && !staged.composefs
-}
-
-fn missing_platform(image: &impl std::fmt::Display, architecture: &str) -> Cause {
-    Reason::PlatformMissing.because(format!("{image} has no image for this host's platform, linux/{architecture}."))
 }

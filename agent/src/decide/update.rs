@@ -14,7 +14,7 @@ use bootc_shared::{
 };
 
 use super::{Action, Pass};
-use crate::host::HostAction;
+use crate::host::{Deployment, HostAction};
 
 /// How long a host gets to go down before it is asked again.
 const REBOOT_PATIENCE: Duration = Duration::from_secs(60);
@@ -22,14 +22,18 @@ const REBOOT_PATIENCE: Duration = Duration::from_secs(60);
 impl<'a> Pass<'a> {
     /// Pins the update and protects the Node, in one write.
     pub(super) fn begin_update(&mut self, pool: &Entry, slot: &Slot, image: &PinnedImage) {
-        let (Ok(booted), Some(staged)) = (self.booted(), self.our_staged()) else { return };
+        let by_rollback = self.relies_on_rollback();
+        let next =
+            if by_rollback { self.facts().and_then(|it| it.status.rollback.as_ref()) } else { self.our_staged() };
+        let (Ok(booted), Some(next)) = (self.booted(), next) else { return };
         self.record.update = Some(Box::new(Update {
             slot_uid: slot.id.uid.clone(),
             lane: slot.lane,
             pool: pool.name.clone(),
             image: image.clone(),
-            to: staged.digest.clone(),
+            to: next.digest.clone(),
             from: booted.digest.clone(),
+            by_rollback,
             policy: pool.policy.clone(),
             started: self.clock.now,
             evicted: 0,
@@ -173,7 +177,7 @@ impl<'a> Pass<'a> {
             Some(Reason::Skipped.because("The node was marked bootc.dev/skip."))
         } else if !still_wanted || update.lane != Lane::of(gated) {
             Some(Reason::TargetChanged.because(format!("The node no longer needs this update to {}.", update.image)))
-        } else if self.staged().is_none_or(|staged| staged.digest != update.to) {
+        } else if self.next_deployment(update).is_none() {
             Some(staged_image_lost(update))
         } else if let Some(cause) = self.blocker(pool, update.evicted) {
             Some(cause)
@@ -195,21 +199,28 @@ impl<'a> Pass<'a> {
         if self.is_going_down() {
             return self.say(Phase::Rebooting, rebooting(update));
         }
-        let Some(staged) = self.staged().filter(|staged| staged.digest == update.to) else {
+        let Some(next) = self.next_deployment(update) else {
             return end(update, Outcome::Declined, staged_image_lost(update));
         };
         if self.tend_watchdog(Some(update)) && self.may_reboot_again(update, rebooting(update)) {
             // Without the counter, a soft reboot could not be told from none at all.
             let countable = facts.system.boot.soft_reboots.is_some() && facts.system.started.is_some();
-            let soft = update.policy.allow_soft_reboot && staged.soft_reboot_capable && countable;
+            let soft = update.policy.allow_soft_reboot && next.soft_reboot_capable && countable;
             // Unlocking can be slow, so it is a step of its own, and the checks run once more after it.
-            let unlocked = self.memory.unlocked && staged.locked != Some(true);
-            self.act_on_host(if unlocked {
-                HostAction::Reboot
-            } else {
-                HostAction::Unlock { staged: update.to.clone(), soft }
+            let unlocked = self.memory.unlocked && next.locked != Some(true);
+            self.act_on_host(match (update.by_rollback, facts.status.rollback_queued, unlocked) {
+                (true, false, _) => HostAction::RollBack { failed: update.from.clone(), previous: update.to.clone() },
+                (false, _, false) => HostAction::Unlock { staged: update.to.clone(), soft },
+                (true, true, _) | (false, _, true) => HostAction::Reboot { past_inhibitors: false },
             });
         }
+    }
+
+    /// The deployment that the update is to boot, if the host still has it.
+    fn next_deployment(&self, update: &Update) -> Option<&'a Deployment> {
+        let status = &self.facts()?.status;
+        let next = if update.by_rollback { &status.rollback } else { &status.staged };
+        next.as_ref().filter(|next| next.digest == update.to)
     }
 
     fn is_going_down(&mut self) -> bool {

@@ -22,6 +22,11 @@ impl Host {
         Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
+    /// A link counts, wherever it leads.
+    pub(super) fn exists(&self, path: &str) -> bool {
+        self.flags.host_root.join(path).symlink_metadata().is_ok()
+    }
+
     /// Replaces a file in one step, readable by root alone. `None` removes it.
     pub(super) fn write(&self, path: &str, content: Option<&str>) -> anyhow::Result<()> {
         self.replace(path, content, 0o600)

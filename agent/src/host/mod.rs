@@ -2,10 +2,14 @@
 
 mod access;
 mod auth;
+mod bootc;
 mod command;
+mod etc;
 mod files;
 mod status;
 mod systemd;
+mod unpin;
+mod update_timer;
 mod watchdog;
 
 use std::time::SystemTime;
@@ -14,6 +18,7 @@ use anyhow::{Context, ensure};
 pub use auth::{AuthFiles, AuthText};
 use bootc_shared::{
     image::{Digest, PinnedImage},
+    names::UNPIN_SCRIPT,
     report::{Cause, Reason},
     stored::{self, Stored},
 };
@@ -21,12 +26,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 pub use status::{Deployment, Status};
 pub use systemd::{System, Unit};
+pub use unpin::Unpin;
+pub use update_timer::UpdateTimer;
 pub use watchdog::{Arming, Watchdog};
 
 use self::{command::CommandError, systemd::STAGE_UNIT};
 use crate::flags::HostFlags;
 
 const STATE_DIRECTORY: &str = "run/bootc-rollout";
+/// Every deployment sees the same one.
+const PERSISTENT_DIRECTORY: &str = "var/lib/bootc-rollout";
 const STAGING_FILE: &str = "run/bootc-rollout/staging.json";
 const AUTH_FILE: &str = "run/ostree/auth.json";
 /// bootc writes it when it stages, and kured reboots a node that has it.
@@ -61,6 +70,8 @@ pub struct HostView {
     /// Nothing marks its coming, so the loop fills it in afresh for every decision.
     pub reboot_flag: bool,
     pub watchdog: Watchdog,
+    pub update_timer: UpdateTimer,
+    pub unpin: Option<Unpin>,
 }
 
 impl Default for HostView {
@@ -72,6 +83,8 @@ impl Default for HostView {
             auth: AuthFiles::default(),
             reboot_flag: false,
             watchdog: Watchdog::default(),
+            update_timer: UpdateTimer::Unknown,
+            unpin: None,
         }
     }
 }
@@ -80,7 +93,6 @@ impl Default for HostView {
 pub struct Facts {
     pub status: Status,
     pub system: System,
-    pub updates_itself: bool,
 }
 
 /// Which image we are staging, and so which deployment is ours. It is kept in
@@ -96,9 +108,6 @@ pub struct Staging {
     /// Someone else had asked for a reboot before this pull, so that flag is not ours to remove.
     #[serde(default)]
     pub reboot_flag_before: bool,
-    /// The OS is pulled and deployed, and the unit is at the images bound to it.
-    #[serde(default, skip_serializing_if = "bootc_shared::stored::is_default")]
-    pub deployed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -110,6 +119,10 @@ pub enum Progress {
     Failed {
         until: Timestamp,
     },
+    /// It cannot be staged, but the rollback deployment has it. At `retry` it is pulled again.
+    OnDisk {
+        retry: Option<Timestamp>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -117,15 +130,17 @@ pub enum HostAction {
     WriteAuth(Option<AuthText>),
     Remember(Option<Staging>),
     Pull { image: PinnedImage, enforce_signatures: bool, keep_reboot_flag: bool },
-    ClearRebootFlag,
     ClearPull,
     Lock,
     Discard(PinnedImage),
     Unlock { staged: Digest, soft: bool },
-    Reboot,
+    Reboot { past_inhibitors: bool },
     RollBack { failed: Digest, previous: Digest },
     Arm(Arming),
     Disarm,
+    HoldUpdateTimer,
+    ReleaseUpdateTimer,
+    WriteUnpin(Option<Unpin>),
 }
 
 impl std::fmt::Display for HostAction {
@@ -134,7 +149,6 @@ impl std::fmt::Display for HostAction {
             Self::WriteAuth(_) => write!(f, "updating /{AUTH_FILE}"),
             Self::Remember(_) => write!(f, "updating /{STAGING_FILE}"),
             Self::Pull { image, .. } => write!(f, "starting to pull {image}"),
-            Self::ClearRebootFlag => write!(f, "removing /{REBOOT_FLAG}"),
             Self::ClearPull => write!(f, "clearing {STAGE_UNIT}"),
             Self::RollBack { .. } => write!(f, "queueing a rollback"),
             Self::Arm(_) => write!(f, "arming the watchdog"),
@@ -143,7 +157,10 @@ impl std::fmt::Display for HostAction {
             Self::Discard(image) => write!(f, "discarding {image}"),
             Self::Unlock { soft: true, .. } => write!(f, "unlocking the staged image for a soft reboot"),
             Self::Unlock { soft: false, .. } => write!(f, "unlocking the staged image"),
-            Self::Reboot => write!(f, "asking for a reboot"),
+            Self::Reboot { .. } => write!(f, "asking for a reboot"),
+            Self::HoldUpdateTimer => write!(f, "holding bootc's update timer"),
+            Self::ReleaseUpdateTimer => write!(f, "releasing bootc's update timer"),
+            Self::WriteUnpin(_) => write!(f, "updating /{UNPIN_SCRIPT}"),
         }
     }
 }
@@ -167,7 +184,7 @@ impl Machine for Host {
     }
 
     fn has_reboot_flag(&self) -> bool {
-        self.flags.host_root.join(REBOOT_FLAG).exists()
+        self.exists(REBOOT_FLAG)
     }
 
     async fn active_units(&self, units: &[String]) -> Vec<String> {
@@ -196,7 +213,6 @@ impl Machine for Host {
             HostAction::Pull { image, enforce_signatures, keep_reboot_flag } => {
                 self.pull(image, *enforce_signatures, *keep_reboot_flag).await
             }
-            HostAction::ClearRebootFlag => self.write(REBOOT_FLAG, None),
             HostAction::ClearPull => self.clear_unit(STAGE_UNIT).await,
             HostAction::Lock => self.run_task(&LOCK).await,
             HostAction::Discard(image) => {
@@ -207,10 +223,16 @@ impl Machine for Host {
                 Ok(())
             }
             HostAction::Unlock { staged, soft } => self.unlock(staged, *soft).await,
-            HostAction::Reboot => Ok(self.run("systemctl", &["reboot"]).await.map(drop)?),
+            HostAction::Reboot { past_inhibitors } => {
+                let arguments = if *past_inhibitors { &["reboot", "--ignore-inhibitors"][..] } else { &["reboot"] };
+                Ok(self.run("systemctl", arguments).await.map(drop)?)
+            }
             HostAction::RollBack { failed, previous } => self.roll_back(failed, previous).await,
             HostAction::Arm(arming) => self.arm(arming),
             HostAction::Disarm => self.disarm().await,
+            HostAction::HoldUpdateTimer => self.hold_update_timer().await,
+            HostAction::ReleaseUpdateTimer => self.release_update_timer(),
+            HostAction::WriteUnpin(script) => self.write_unpin_script(script.as_ref()),
         }
     }
 }
@@ -218,24 +240,6 @@ impl Machine for Host {
 impl Host {
     pub fn new(flags: HostFlags) -> Self {
         Self { flags }
-    }
-
-    pub async fn status(&self) -> Result<Status, Cause> {
-        self.check_access()
-            .map_err(|error| Reason::HostUnreadable.because(format!("Cannot read the host: {error}")))?;
-        let output =
-            self.run("bootc", &["status", "--json", "--format-version", "1"]).await.map_err(|error| match error {
-                CommandError::NotFound(_) => {
-                    Reason::NotBootcHost.because("The host has no `bootc` program, so it is not a bootc host.")
-                }
-                CommandError::TimedOut { .. } => {
-                    Reason::HostBusy.because(format!("Another bootc command is running on the host: {error}."))
-                }
-                _ => Reason::HostUnreadable.because(format!("Cannot read the host: {error}")),
-            })?;
-        Status::parse(&output).map_err(|error| {
-            Reason::HostUnreadable.because(format!("Cannot understand the output of `bootc status`: {error}"))
-        })
     }
 
     async fn fill(&self, view: &mut HostView) -> anyhow::Result<()> {
@@ -246,26 +250,24 @@ impl Host {
             persistent: self.read("etc/ostree/auth.json")?.or(self.read("usr/lib/ostree/auth.json")?).map(AuthText),
         };
         view.watchdog = self.watchdog()?;
-        view.pull = self.unit(STAGE_UNIT).await?;
+        view.unpin = self.unpin_script()?;
+        (view.pull, view.update_timer) = tokio::try_join!(self.unit(STAGE_UNIT), self.update_timer())?;
 
         if view.pull != Unit::Running {
-            let (status, system, timer) =
-                tokio::join!(self.status(), self.system(), self.unit("bootc-fetch-apply-updates.timer"));
-            let (system, updates_itself) = (system?, timer? == Unit::Succeeded);
-            view.facts = status.map(|status| Facts { status, system, updates_itself });
+            let (status, system) = tokio::join!(self.status(), self.system());
+            let system = system?;
+            view.facts = status.map(|status| Facts { status, system });
         }
         Ok(())
     }
 
-    /// `bootc switch` stages unlocked, even when it then fails. The unit locks
-    /// what it leaves, however it ends and whether or not the agent is alive.
+    /// `bootc switch` stages unlocked, even when it then fails. The unit locks what it leaves, however it ends and
+    /// whether or not the agent is alive. The reboot flag is the last thing that a good switch writes, so after any
+    /// other it is someone else's.
     async fn pull(&self, image: &PinnedImage, enforce_signatures: bool, keep_reboot_flag: bool) -> anyhow::Result<()> {
-        let mut afterwards = vec![LOCK.join(" ")];
-        afterwards.extend((!keep_reboot_flag).then(|| format!("rm -f /{REBOOT_FLAG}")));
-        let hooks = ["ExecStartPost", "ExecStopPost"].into_iter();
-        let hooks: Vec<_> = hooks
-            .flat_map(|hook| afterwards.iter().map(move |command| format!("--property={hook}=-{command}")))
-            .collect();
+        let mut hooks =
+            ["ExecStartPost", "ExecStopPost"].map(|hook| format!("--property={hook}=-{}", LOCK.join(" "))).to_vec();
+        hooks.extend((!keep_reboot_flag).then(|| format!("--property=ExecStartPost=-rm -f /{REBOOT_FLAG}")));
         let mut options = vec!["--no-block", "--property=RemainAfterExit=yes"];
         options.extend(hooks.iter().map(String::as_str));
         let image = image.to_string();
@@ -334,7 +336,9 @@ mod tests {
             let rest =
                 r#""attempts":1,"failure":{"reason":"StagingFailed","message":"A sentence."},"rebootFlagBefore":true"#;
             let sample = format!(r#"{{"version":1,"image":"{image}","progress":{progress},{rest}}}"#);
-            assert_eq!(Stored::<Staging>::parse(Some(&sample)).present().map(stored::to_json), Some(sample));
+            assert_eq!(Stored::<Staging>::parse(Some(&sample)).present().map(stored::to_json), Some(sample.clone()));
+            let in_second_step = sample.replace(r#""attempts""#, r#""deployed":true,"attempts""#);
+            assert_eq!(Stored::<Staging>::parse(Some(&in_second_step)), Stored::parse(Some(&sample)));
         }
     }
 }

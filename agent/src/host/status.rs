@@ -1,7 +1,7 @@
 //! What `bootc status --json` says.
 
 use bootc_shared::{
-    image::{Digest, PinnedImage, Target},
+    image::{Digest, ImageRef, PinnedImage, Target},
     report::{Cause, Reason},
     text::one_line,
 };
@@ -17,12 +17,15 @@ pub struct Status {
     pub rollback_queued: bool,
     pub layered: bool,
     pub read_only: bool,
+    pub too_old: Option<Cause>,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Deployment {
     /// As it was typed, which may be a tag.
     pub reference: String,
+    /// The reference, if it is a well-formed tag in a registry.
+    pub follows: Option<String>,
     /// The manifest's digest; for an index, that of this host's platform.
     pub digest: Digest,
     pub version: Option<String>,
@@ -44,7 +47,15 @@ impl Status {
         let read_only = status.read_only || status.booted.as_ref().is_some_and(|entry| entry.read_only);
         let [booted, staged, rollback] =
             [status.booted, status.staged, status.rollback].map(|entry| entry?.deployment());
-        Ok(Self { booted, staged, rollback, rollback_queued: status.rollback_queued, layered, read_only })
+        Ok(Self {
+            booted,
+            staged,
+            rollback,
+            rollback_queued: status.rollback_queued,
+            layered,
+            read_only,
+            too_old: None,
+        })
     }
 
     /// Whether the host runs `failed`, and has `previous` to roll back to.
@@ -57,6 +68,9 @@ impl Status {
 
     /// The booted deployment, if this is a host that we may update.
     pub fn updatable(&self) -> Result<&Deployment, Cause> {
+        if let Some(cause) = &self.too_old {
+            return Err(cause.clone());
+        }
         if self.layered {
             return Err(Reason::LayeredPackages.because(
                 "The host has locally layered packages, which an update would drop. \
@@ -137,6 +151,7 @@ struct RawImage {
 #[derive(Deserialize)]
 struct RawReference {
     image: String,
+    transport: Option<String>,
     #[serde(default)]
     signature: Value,
 }
@@ -144,7 +159,10 @@ struct RawReference {
 impl RawEntry {
     fn deployment(self) -> Option<Deployment> {
         let image = self.image?;
+        let is_tag = image.image.image.parse::<ImageRef>().is_ok_and(|parsed| parsed.digest.is_none());
+        let in_registry = image.image.transport.as_deref() == Some("registry");
         Some(Deployment {
+            follows: (is_tag && in_registry).then(|| image.image.image.trim().to_owned()),
             enforces_signatures: image.image.signature == "containerPolicy",
             uses_remote: image.image.signature.get("ostreeRemote").is_some(),
             reference: image.image.image,
@@ -175,6 +193,22 @@ mod tests {
             let host =
                 json!({"status": {"booted": {"image": {"image": {"image": reference}, "imageDigest": manifest}}}});
             assert_eq!(Status::parse(&host.to_string()).unwrap().updatable().unwrap().pinned(), pinned);
+        }
+    }
+
+    #[test]
+    fn only_a_well_formed_tag_in_a_registry_is_followed() {
+        let digest = format!("sha256:{}", "a".repeat(64));
+        for (reference, transport, followed) in [
+            ("r.example/os:v1", "registry", true),
+            ("r.example/os", "registry", true),
+            (&format!("r.example/os:v1@{digest}"), "registry", false),
+            ("localhost/os:v1", "containers-storage", false),
+            ("r.example/os:v1'; reboot; '", "registry", false),
+        ] {
+            let image = json!({"image": {"image": reference, "transport": transport}, "imageDigest": digest});
+            let status = Status::parse(&json!({"status": {"booted": {"image": image}}}).to_string()).unwrap();
+            assert_eq!(status.booted.unwrap().follows.as_deref(), followed.then_some(reference));
         }
     }
 

@@ -126,7 +126,7 @@ impl Host {
         gist(&lines)
     }
 
-    async fn show(&self, arguments: &[&str]) -> anyhow::Result<BTreeMap<String, String>> {
+    pub(super) async fn show(&self, arguments: &[&str]) -> anyhow::Result<BTreeMap<String, String>> {
         let output = self.run("systemctl", &[&["show"], arguments].concat()).await?;
         Ok(output
             .lines()

@@ -3,14 +3,16 @@
 use anyhow::Context;
 use bootc_shared::image::Digest;
 
-use super::Host;
+use super::{Host, PERSISTENT_DIRECTORY};
 
-const STATE_DIRECTORY: &str = "var/lib/bootc-rollout";
 const STATE: &str = "var/lib/bootc-rollout/armed";
 const SCRIPT: (&str, &str) =
     ("var/lib/bootc-rollout/watchdog.sh", include_str!("../../../deploy/watchdog/watchdog.sh"));
 const TIMER: &str = "bootc-rollout-watchdog.timer";
 const SERVICE: &str = "bootc-rollout-watchdog.service";
+/// What the script starts, and where it has bootc's status written.
+const ROLLBACK_UNIT: &str = "bootc-rollout-watchdog-rollback.service";
+const STATUS_FILE: &str = "run/bootc-rollout-watchdog.json";
 const UNITS: [(&str, &str); 2] = [
     (TIMER, include_str!("../../../deploy/watchdog/bootc-rollout-watchdog.timer")),
     (SERVICE, include_str!("../../../deploy/watchdog/bootc-rollout-watchdog.service")),
@@ -43,22 +45,23 @@ pub struct Watchdog {
 
 impl Host {
     pub(super) fn watchdog(&self) -> anyhow::Result<Watchdog> {
-        let exists = |path: &str| self.flags.host_root.join(path).symlink_metadata().is_ok();
-        let ours = [STATE_DIRECTORY.to_owned(), unit_path(TIMER), unit_path(SERVICE), format!("{WANTS}/{TIMER}")];
-        let config = self.read("etc/ostree/prepare-root.conf")?.or(self.read("usr/lib/ostree/prepare-root.conf")?);
+        let ours =
+            [STATE.to_owned(), SCRIPT.0.to_owned(), unit_path(TIMER), unit_path(SERVICE), format!("{WANTS}/{TIMER}")];
+        let is_baked = |base: &&str| self.exists(&format!("{base}/systemd/system/timers.target.wants/{TIMER}"));
         Ok(Watchdog {
             armed: self.read(STATE)?.map(Arming),
-            present: ours.iter().any(|path| exists(path)),
-            impossible: config.is_some_and(|config| etc_is_transient(&config))
-                && !["usr/lib", "usr/etc"]
-                    .iter()
-                    .any(|base| exists(&format!("{base}/systemd/system/timers.target.wants/{TIMER}"))),
+            present: ours.iter().any(|path| self.exists(path)),
+            impossible: self.loses_etc()? && !["usr/lib", "usr/etc"].iter().any(is_baked),
         })
     }
 
     /// Only files are written: the next boot starts the timer. The state goes last, and arms it.
     pub(super) fn arm(&self, arming: &Arming) -> anyhow::Result<()> {
         self.write(SCRIPT.0, Some(SCRIPT.1))?;
+        if self.loses_etc()? {
+            // The image has the units.
+            return self.write(STATE, Some(&arming.0));
+        }
         for (name, text) in UNITS {
             self.write_public(&unit_path(name), text)?;
         }
@@ -73,49 +76,19 @@ impl Host {
     /// The state goes first, and disarms it.
     pub(super) async fn disarm(&self) -> anyhow::Result<()> {
         self.write(STATE, None)?;
-        self.clear_unit(TIMER).await?;
-        self.clear_unit(SERVICE).await?;
-        for path in [format!("{WANTS}/{TIMER}"), unit_path(TIMER), unit_path(SERVICE), SCRIPT.0.to_owned()] {
-            self.write(&path, None)?;
+        for unit in [TIMER, SERVICE, ROLLBACK_UNIT] {
+            self.clear_unit(unit).await?;
         }
-        self.prune(STATE_DIRECTORY);
+        let paths = [&format!("{WANTS}/{TIMER}"), &unit_path(TIMER), &unit_path(SERVICE), STATUS_FILE, SCRIPT.0];
+        // Even a removal of nothing fails where `/etc` is read-only.
+        for path in paths.into_iter().filter(|path| self.exists(path)) {
+            self.write(path, None)?;
+        }
+        self.prune(PERSISTENT_DIRECTORY);
         Ok(())
     }
 }
 
 fn unit_path(name: &str) -> String {
     format!("etc/systemd/system/{name}")
-}
-
-/// A transient root makes `/etc` transient too, unless that is switched off.
-fn etc_is_transient(config: &str) -> bool {
-    let mut section = "";
-    let (mut etc, mut root) = (None, None);
-    for line in config.lines().map(str::trim) {
-        match line.split_once('=').map(|(key, value)| (key.trim(), matches!(value.trim(), "true" | "yes" | "1"))) {
-            Some(("transient", value)) if section == "[etc]" => etc = Some(value),
-            Some(("transient", value)) if section == "[root]" => root = Some(value),
-            None if line.starts_with('[') => section = line,
-            _ => {}
-        }
-    }
-    etc.or(root).unwrap_or(false)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn which_hosts_lose_their_etc() {
-        for (config, transient) in [
-            ("[composefs]\nenabled = yes\n", false),
-            ("[etc]\n# a note\ntransient = true\n", true),
-            ("[etc]\n#transient=true\n", false),
-            ("[root]\ntransient=true\n", true),
-            ("[root]\ntransient=true\n[etc]\ntransient=false", false),
-        ] {
-            assert_eq!(etc_is_transient(config), transient, "{config}");
-        }
-    }
 }

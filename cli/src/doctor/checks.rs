@@ -141,7 +141,7 @@ fn node_pools(extras: &Extras) -> Finding {
 }
 
 fn rivals(survey: &Survey) -> Finding {
-    let names_a_rival = |message: &String| message.contains("also managed by") || message.contains("updates.timer");
+    let names_a_rival = |message: &String| message.contains("also managed by");
     Finding {
         culprits: Ok(nodes_where(survey, |node| node.ours.report.message.as_ref().is_some_and(names_a_rival))),
         grade: Grade::Warning,

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bootc_shared::image::ImageRef;
+use bootc_shared::image::{
+    ImageRef,
+    login::{scope_of, scopes},
+};
 use serde::Deserialize;
 
 /// A `.dockerconfigjson` that parses. It has no `Debug`, so it cannot be logged.
@@ -57,25 +60,20 @@ impl PullSecret {
                 let (user, password) = pair.ok_or("has an `auth` that is not `user:password` in base64")?;
                 Login { user: user.to_owned(), password: password.to_owned() }
             };
-            logins.extend((!login.user.is_empty()).then(|| (scope(&key), login)));
+            if !login.user.is_empty() {
+                logins.insert(scope_of(&key).to_owned(), login);
+            } else if let Some(auths) = config["auths"].as_object_mut() {
+                // `docker login` leaves such entries when a helper has the password. On a host one would hide a login.
+                auths.remove(&key);
+            }
         }
         Ok(Self { bytes: config.to_string().into_bytes(), logins })
     }
 
     /// The login with the most specific key that covers the repository.
     pub fn login_for(&self, image: &ImageRef) -> Option<&Login> {
-        let name = format!("{}/{}", scope(&image.registry), image.path);
-        let mut scopes = std::iter::successors(Some(name.as_str()), |name| Some(name.rsplit_once('/')?.0));
-        scopes.find_map(|scope| self.logins.get(scope))
-    }
-}
-
-/// A key that is a URL, in the old style, stands for its whole host.
-fn scope(key: &str) -> String {
-    let key = key.split_once("://").map_or(key, |(_, rest)| rest.split('/').next().unwrap_or(rest));
-    match key.trim_end_matches('/') {
-        "index.docker.io" | "registry-1.docker.io" => "docker.io".to_owned(),
-        key => key.to_owned(),
+        let name = format!("{}/{}", scope_of(&image.registry), image.path);
+        scopes(&name).find_map(|scope| self.logins.get(scope))
     }
 }
 
@@ -103,6 +101,12 @@ mod tests {
         }
         let for_hosts: serde_json::Value = serde_json::from_slice(&secret.bytes).unwrap();
         assert_eq!(for_hosts["auths"]["r.example"]["auth"], BASE64_STANDARD.encode("host:p"));
+    }
+
+    #[test]
+    fn an_entry_without_a_login_does_not_reach_the_hosts() {
+        let config = json!({"auths": {"a.example": {}, "b.example": {"auth": ""}, "c.example": {"auth": "Og=="}}});
+        assert_eq!(PullSecret::parse(config.to_string().as_bytes()).unwrap().bytes, br#"{"auths":{}}"#);
     }
 
     #[test]

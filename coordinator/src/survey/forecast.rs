@@ -100,7 +100,7 @@ impl World {
 
 /// Makes a node one that is admitted, at rest and staged, unless its host cannot be updated.
 fn stage(node: &mut Node, pool_uid: &str, target: &Target) {
-    if matches!(node.ours.report.reason, Some(Reason::NotBootcHost | Reason::LayeredPackages)) {
+    if matches!(node.ours.report.reason, Some(Reason::NotBootcHost | Reason::LayeredPackages | Reason::BootcTooOld)) {
         return;
     }
     let (updating, waiting_since) =

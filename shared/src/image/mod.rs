@@ -1,5 +1,6 @@
 //! Image references and digests.
 
+pub mod login;
 mod target;
 
 use std::{fmt, str::FromStr};
@@ -149,6 +150,10 @@ impl PinnedImage {
     /// The same repository at another digest.
     pub fn with_digest(&self, digest: Digest) -> Self {
         Self { repository: self.repository.clone(), digest }
+    }
+
+    pub fn repository(&self) -> &str {
+        &self.repository
     }
 
     pub fn registry(&self) -> &str {

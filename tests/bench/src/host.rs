@@ -40,12 +40,13 @@ impl Host {
 fn booted(status: Status) -> HostView {
     let boot = BootIdentity { id: format!("{:036}", jiff::Timestamp::now().as_nanosecond()), soft_reboots: None };
     let system = System { boot, started: None, stopping: false };
-    HostView { facts: Ok(Facts { status, system, updates_itself: false }), ..HostView::default() }
+    HostView { facts: Ok(Facts { status, system }), ..HostView::default() }
 }
 
 fn deployment(image: &PinnedImage, locked: bool) -> Deployment {
     Deployment {
         reference: image.to_string(),
+        follows: None,
         digest: image.digest.clone(),
         version: Some("42.20270101.0".into()),
         architecture: Some("amd64".into()),
@@ -88,7 +89,7 @@ impl Machine for Host {
             }
             HostAction::ClearPull => view.pull = Unit::Absent,
             HostAction::Unlock { .. } => status.staged.as_mut().context("nothing is staged")?.locked = Some(false),
-            HostAction::Reboot => {
+            HostAction::Reboot { .. } => {
                 system.stopping = true;
                 self.going_down.notify_one();
             }

@@ -108,11 +108,12 @@ pub fn auth(text: &str) -> bool {
     let file = Some(AuthText(text.to_owned()));
     for before in [AuthFiles { runtime: file.clone(), persistent: None }, AuthFiles { runtime: None, persistent: file }]
     {
-        let Ok(runtime) = before.wanted(Some(&ours)) else { return false };
+        let image = format!("registry.example/team/os@sha256:{}", "a".repeat(64)).parse().unwrap();
+        let Ok(runtime) = before.wanted(Some(&ours), &[&image]) else { return false };
         let merged: Value = serde_json::from_str(&runtime.as_ref().unwrap().0).unwrap();
         assert_eq!(merged["auths"]["registry.example"], login);
         let after = AuthFiles { runtime, ..before.clone() };
-        let text = |files: &AuthFiles, ours| files.wanted(ours).map(|text| text.map(|text| text.0));
+        let text = |files: &AuthFiles, ours| files.wanted(ours, &[&image]).map(|text| text.map(|text| text.0));
         assert_eq!(text(&after, Some(&ours)), text(&before, Some(&ours)), "the agent would write it for ever");
         assert_eq!(text(&after, None), text(&before, None));
     }

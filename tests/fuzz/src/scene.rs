@@ -121,14 +121,7 @@ impl Scene {
             budgets: Vec::new(),
             active_units: Vec::new(),
             rivals: Default::default(),
-            host: HostView {
-                facts: Ok(Facts { status, system, updates_itself: false }),
-                pull: Default::default(),
-                staging: Stored::Absent,
-                auth: Default::default(),
-                reboot_flag: false,
-                watchdog: Default::default(),
-            },
+            host: HostView { facts: Ok(Facts { status, system }), ..HostView::default() },
         };
         if !rebooted && let Some(image) = self.slot.image.clone() {
             let staging = json!({"version": 1, "image": image, "progress": "staged", "attempts": 0});

@@ -205,7 +205,7 @@ impl Cluster {
         let outcome = if fate == Fate::Dropped { Err("it failed") } else { self.machine(index).host.perform(action) };
         match (action, outcome) {
             (HostAction::Pull { .. }, Ok(())) => self.schedule(index, Chore::EndPull, 2),
-            (HostAction::Reboot, Ok(())) => self.schedule(index, Chore::GoDown, 1),
+            (HostAction::Reboot { .. }, Ok(())) => self.schedule(index, Chore::GoDown, 1),
             (HostAction::Disarm, Ok(())) => _ = self.machine(index).chores.remove(&Chore::Watchdog),
             (HostAction::ClearPull, Ok(())) => _ = self.machine(index).chores.remove(&Chore::EndPull),
             _ => {}

@@ -1,7 +1,7 @@
 //! A bootc host: its deployments, our unit and files, and what a boot does to them.
 
 use bootc_agent::internal::{
-    Arming, AuthFiles, Deployment, Facts, HostAction, HostView, Staging, Status, System, Unit, Watchdog,
+    Arming, AuthFiles, Deployment, Facts, HostAction, HostView, Staging, Status, System, Unit, UpdateTimer, Watchdog,
 };
 use bootc_shared::{record::BootIdentity, report::Reason, stored::Stored};
 use jiff::Timestamp;
@@ -28,6 +28,7 @@ pub struct Host {
     pub staging: Stored<Staging>,
     pub auth: AuthFiles,
     pub watchdog: Watchdog,
+    pub update_timer: UpdateTimer,
     /// Its clock, less the true time, in seconds.
     pub skew: i64,
     pulling: Option<Installed>,
@@ -56,6 +57,7 @@ impl Host {
             staging: Stored::Absent,
             auth: AuthFiles::default(),
             watchdog: Watchdog::default(),
+            update_timer: UpdateTimer::Free,
             skew: 0,
             pulling: None,
             soft_prepared: false,
@@ -76,6 +78,7 @@ impl Host {
     pub fn view(&self, hung: bool) -> HostView {
         let deployment = |installed: Installed, locked| Deployment {
             reference: installed.image.pinned().to_string(),
+            follows: None,
             digest: installed.image.digest().clone(),
             version: None,
             architecture: Some("amd64".into()),
@@ -98,7 +101,6 @@ impl Host {
                 started: Some(self.started),
                 stopping: self.power == Power::Stopping,
             },
-            updates_itself: false,
         };
         let busy = hung || self.pull == Unit::Running;
         HostView {
@@ -108,6 +110,8 @@ impl Host {
             auth: self.auth.clone(),
             reboot_flag: false,
             watchdog: self.watchdog.clone(),
+            update_timer: self.update_timer,
+            unpin: None,
         }
     }
 
@@ -122,7 +126,6 @@ impl Host {
                 self.pulling = Some(Installed { image: Image::of(&image.digest), signed: *enforce_signatures });
                 self.pull = Unit::Running;
             }
-            HostAction::ClearRebootFlag => {}
             HostAction::ClearPull => {
                 self.locked |= self.pull != Unit::Absent && staged.is_some();
                 (self.pull, self.pulling) = (Unit::Absent, None);
@@ -135,7 +138,7 @@ impl Host {
                 (self.pull, self.locked, self.soft_prepared) = (Unit::Absent, false, *soft);
             }
             HostAction::Unlock { .. } => return Err("it is no longer staged"),
-            HostAction::Reboot => self.power = Power::Stopping,
+            HostAction::Reboot { .. } => self.power = Power::Stopping,
             HostAction::RollBack { failed, previous } => {
                 if (self.booted.image, self.rollback.map(|it| it.image))
                     != (Image::of(failed), Some(Image::of(previous)))
@@ -146,6 +149,9 @@ impl Host {
             }
             HostAction::Arm(arming) => (self.watchdog.armed, self.watchdog.present) = (Some(arming.clone()), true),
             HostAction::Disarm => self.watchdog = Watchdog::default(),
+            HostAction::HoldUpdateTimer => self.update_timer = UpdateTimer::Held,
+            HostAction::ReleaseUpdateTimer => self.update_timer = UpdateTimer::Free,
+            HostAction::WriteUnpin(_) => return Err("this host follows no tag"),
         }
         Ok(())
     }

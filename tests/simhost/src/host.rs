@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Output;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::etc::{self, Saved};
 use crate::events::HostEvent;
@@ -12,8 +12,8 @@ use crate::power::{self, Power};
 use crate::registry::{self, Reference};
 use crate::settings::{Faults, HostOptions};
 use crate::state::{Origin, State};
-use crate::store::{Store, unless_absent};
-use crate::{journal, policy, programs, status};
+use crate::store::{Session, Store, unless_absent};
+use crate::{journal, policy, programs, status, unit_file, update_timer};
 
 /// A handle on a host's directory. Any number of them, in any processes, may share one.
 ///
@@ -55,7 +55,8 @@ impl Host {
             store.write_host_file("etc/ostree/auth.json", text)?;
         }
         if options.transient_etc {
-            store.write_host_file("usr/lib/ostree/prepare-root.conf", "[etc]\ntransient = true\n")?;
+            let config = if options.composefs { "composefs/setup-root-conf.toml" } else { "ostree/prepare-root.conf" };
+            store.write_host_file(&format!("usr/lib/{config}"), "[etc]\ntransient = true\n")?;
         }
         // The one real program in `bin`, for scripts.
         std::os::unix::fs::symlink("/bin/sleep", store.bin_dir().join("sleep"))?;
@@ -98,6 +99,19 @@ impl Host {
         output.with_context(|| format!("running {}", program.display()))
     }
 
+    /// Runs a person's `sh SCRIPT`, which must succeed.
+    pub fn run_script(&self, script: &Path) -> Result<()> {
+        unit_file::check_script(script)?;
+        let output = self.store.command(unit_file::SHELL.as_ref(), true).arg(script).output()?;
+        ensure!(output.status.success(), "{}: {}", script.display(), String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    }
+
+    /// Holds the sysroot lock until the file is dropped, as another tool does.
+    pub fn lock_sysroot(&self) -> Result<fs::File> {
+        Session::begin(self.store.clone(), true)?.lock_sysroot()
+    }
+
     /// Reads one small file.
     pub fn power(&self) -> Result<Power> {
         Ok(power::of(&self.store.state()?))
@@ -106,6 +120,12 @@ impl Host {
     /// A person's `systemctl reboot`, which no fault prevents.
     pub fn request_reboot(&self) -> Result<()> {
         self.store.update(|state| power::request_reboot(&self.store, state, false, true))
+    }
+
+    /// Lets the hours pass that bootc's own update timer waits. Its service may still be running afterwards.
+    pub fn fire_update_timer(&self) -> Result<()> {
+        let session = Session::begin(self.store.clone(), true)?;
+        if session.state()?.options.update_timer { update_timer::start(&session) } else { Ok(()) }
     }
 
     /// Stops the units, finalizes the staged deployment unless it is locked, and turns off.

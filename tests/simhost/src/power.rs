@@ -10,8 +10,8 @@ use crate::events::HostEventKind;
 use crate::journal;
 use crate::state::{Entry, ImageFault, Phase, State};
 use crate::store::{Store, unless_absent};
-use crate::unit_file;
 use crate::units::{self, Unit};
+use crate::{unit_file, update_timer};
 
 const NEXT_ROOT: &str = "run/nextroot";
 const FINALIZE_UNIT: &str = "ostree-finalize-staged.service";
@@ -189,6 +189,7 @@ fn start_userspace(store: &Store, state: &mut State, soft: bool) -> Result<()> {
     } else {
         start_kernel(store, state)?;
     }
+    update_timer::load(store, state)?;
     state.phase = Phase::Up;
     state.userspace_started = Timestamp::now().as_second();
 
@@ -217,6 +218,9 @@ fn start_kernel(store: &Store, state: &mut State) -> Result<()> {
     let run = store.root().join("run");
     unless_absent(fs::remove_dir_all(&run))?;
     fs::create_dir_all(run.join("ostree"))?;
+    if !state.options.composefs && !state.options.not_ostree {
+        store.write_host_file("run/ostree-booted", "")?;
+    }
     if state.options.volatile_journal {
         journal::clear(store)?;
     }

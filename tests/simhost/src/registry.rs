@@ -1,6 +1,5 @@
 //! Pulling an image's manifest and configuration from a registry on the loopback interface.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
@@ -61,20 +60,19 @@ pub fn host_credentials(root: &Path, reference: &Reference) -> Result<Option<Str
     credentials(&text, reference).with_context(|| format!("parsing /{path}"))
 }
 
-/// Like the real tools, this reads an entry's `auth` and ignores `username` and `password`.
+/// Like the real tools, this asks a helper first, and then takes the narrowest key even if it has no login. It reads
+/// an entry's `auth`, and ignores `username` and `password`. No helper is installed.
 pub fn credentials(auth_json: &str, reference: &Reference) -> Result<Option<String>> {
     let file: Value = serde_json::from_str(auth_json)?;
-    let mut by_scope = BTreeMap::new();
-    for (key, entry) in file["auths"].as_object().into_iter().flatten() {
-        // A key in the form of a URL stands for its whole registry.
-        let scope = match key.split_once("://") {
-            Some((_, rest)) => rest.split('/').next().unwrap_or(rest),
-            None => key,
-        };
-        by_scope.extend(entry["auth"].as_str().map(|auth| (scope, auth)));
+    if let Some(helper) = file["credHelpers"][reference.registry].as_str() {
+        bail!("error getting credentials - err: exec: \"docker-credential-{helper}\": executable file not found");
     }
-    let found = reference.scopes().iter().find_map(|scope| by_scope.get(scope.as_str()).copied());
-    Ok(found.map(str::to_owned))
+    // A key in the form of a URL stands for its whole registry, and comes last.
+    let is_url =
+        |key: &str| key.split_once("://").and_then(|(_, rest)| rest.split('/').next()) == Some(reference.registry);
+    let by_url = || Some(file["auths"].as_object()?.iter().find(|(key, _)| is_url(key))?.1);
+    let entry = reference.scopes().iter().find_map(|scope| file["auths"].get(scope)).or_else(by_url);
+    Ok(entry.and_then(|entry| entry["auth"].as_str()).filter(|auth| !auth.is_empty()).map(str::to_owned))
 }
 
 /// Fetches the image for `architecture`. Its layers hold nothing that matters here, and stay put.
@@ -253,11 +251,13 @@ mod tests {
         let file = r#"{"auths": {
             "https://a.invalid/v1/": {"auth": "registry"},
             "a.invalid/team": {"auth": "team"},
+            "a.invalid/empty": {},
             "b.invalid": {"username": "u", "password": "p"}
         }}"#;
         for (image, expected) in [
             ("a.invalid/team/os:v1", Some("team")),
             ("a.invalid/teams/os:v1", Some("registry")),
+            ("a.invalid/empty/os", None),
             ("b.invalid/os", None),
         ] {
             assert_eq!(credentials(file, &Reference::parse(image)?)?.as_deref(), expected, "{image}");

@@ -21,8 +21,12 @@ pub struct HostOptions {
     pub transport: String,
     /// The booted reference defers to `containers-policy.json`.
     pub enforce_sigpolicy: bool,
-    /// bootc predates download-only deployments and soft reboots.
-    pub old_bootc: bool,
+    /// As major, minor and patch. Up to 1.6 it has neither download-only deployments nor soft reboots.
+    pub bootc_version: [u32; 3],
+    /// The composefs backend, under a boot loader with which it inverts `rollbackQueued`.
+    pub composefs: bool,
+    /// `bootc-fetch-apply-updates.timer` is enabled, as it is by default and in Fedora's images.
+    pub update_timer: bool,
     /// The journal has no earlier boots.
     pub volatile_journal: bool,
     /// Nothing written to `/etc` survives a reboot.
@@ -42,11 +46,19 @@ impl Default for HostOptions {
             read_only: false,
             transport: "registry".to_owned(),
             enforce_sigpolicy: false,
-            old_bootc: false,
+            bootc_version: [1, 16, 9],
+            composefs: false,
+            update_timer: true,
             volatile_journal: false,
             transient_etc: false,
             auth_json: None,
         }
+    }
+}
+
+impl HostOptions {
+    pub(crate) fn has_old_bootc(&self) -> bool {
+        self.bootc_version < [1, 7, 0]
     }
 }
 
@@ -65,8 +77,8 @@ pub struct Faults {
     pub status_output: Option<String>,
     /// `bootc status` exits 1.
     pub status_fails: bool,
-    /// `bootc-fetch-apply-updates.timer` is active. It never fires.
-    pub update_timer_active: bool,
+    /// Something holds a blocking inhibitor, which systemd 257 honours for root too.
+    pub reboot_inhibited: bool,
     /// systemd is too old to have `SoftRebootsCount`.
     pub no_soft_reboot_counter: bool,
     /// Preparing a soft reboot fails, after the deployment was unlocked.

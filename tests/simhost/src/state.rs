@@ -33,7 +33,10 @@ pub struct State {
     /// Why the last shutdown did not.
     pub finalize_error: Option<String>,
     pub last_serial: u32,
-    pub stored: Vec<Image>,
+    /// By the reference that each was pulled under, as it was typed.
+    pub stored: BTreeMap<String, Image>,
+    /// The drop-ins of bootc's update service by their paths, as systemd last read them.
+    pub update_drop_ins: BTreeMap<String, String>,
     /// The `bootc switch` that holds the sysroot lock.
     pub switch: Option<Process>,
     pub units: BTreeMap<String, Unit>,
@@ -96,6 +99,8 @@ impl State {
     /// A host that is installed and has never been on.
     pub fn installed(options: HostOptions, origin: Origin, image: Image) -> Self {
         Self {
+            stored: BTreeMap::from([(origin.reference.clone(), image.clone())]),
+            update_drop_ins: BTreeMap::new(),
             phase: Phase::Off { soft: false },
             epoch: 0,
             boots: 0,
@@ -105,7 +110,7 @@ impl State {
             booted: Entry {
                 serial: 0,
                 origin: (!options.plain_ostree).then_some(origin),
-                image: image.clone(),
+                image,
                 layered_packages: options.layered_packages,
             },
             staged: None,
@@ -115,7 +120,6 @@ impl State {
             finalized: None,
             finalize_error: None,
             last_serial: 0,
-            stored: vec![image],
             switch: None,
             units: BTreeMap::new(),
             options,
@@ -126,6 +130,10 @@ impl State {
     pub fn spec(&self) -> Option<&Origin> {
         let staged = self.staged.as_ref().map(|staged| &staged.entry);
         staged.unwrap_or(&self.booted).origin.as_ref()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.staged.iter().map(|staged| &staged.entry).chain([&self.booted]).chain(&self.rollback)
     }
 
     pub fn soft_reboot_capable(&self, entry: &Entry) -> bool {

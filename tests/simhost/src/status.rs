@@ -9,16 +9,17 @@ pub fn document(state: &State) -> String {
         return of_no_host();
     }
     let staged = state.staged.as_ref();
+    let queued = state.rollback_queued != state.options.composefs;
     envelope(
         json!({
             "image": state.spec().map(reference),
-            "bootOrder": if state.rollback_queued { "rollback" } else { "default" },
+            "bootOrder": if queued { "rollback" } else { "default" },
         }),
         json!({
             "staged": staged.map(|staged| entry(state, &staged.entry, staged.locked)),
             "booted": entry(state, &state.booted, false),
             "rollback": state.rollback.as_ref().map(|rollback| entry(state, rollback, false)),
-            "rollbackQueued": state.rollback_queued,
+            "rollbackQueued": queued,
             "readOnly": state.options.read_only,
             "type": state.booted.origin.as_ref().map(|_| "bootcHost"),
             "usrOverlay": null,
@@ -69,7 +70,12 @@ fn entry(state: &State, entry: &Entry, locked: bool) -> Value {
         },
         "composefs": null,
     });
-    if !state.options.old_bootc {
+    if state.options.composefs {
+        let verity = value["ostree"].take()["checksum"].take();
+        value["composefs"] = json!({"verity": verity, "bootType": "Uki", "bootloader": "systemd"});
+        value["store"] = Value::Null;
+    }
+    if !state.options.has_old_bootc() {
         value["softRebootCapable"] = state.soft_reboot_capable(entry).into();
         value["downloadOnly"] = locked.into();
     }

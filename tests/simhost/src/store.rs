@@ -18,6 +18,9 @@ use crate::state::State;
 /// Set for a person's commands, and for the units that those start.
 pub const BY_HAND: &str = "SIMHOST_BY_HAND";
 
+/// Set for what a unit's shell script runs itself.
+pub const IN_SCRIPT: &str = "SIMHOST_IN_SCRIPT";
+
 const STATE: &str = "state.json";
 const FAULTS: &str = "faults.json";
 const EVENTS: &str = "events.jsonl";
@@ -200,6 +203,10 @@ impl Session {
         let lock = self.store.lock_file(SYSROOT_LOCK)?;
         self.state()?;
         Ok(lock)
+    }
+
+    pub fn is_sysroot_locked(&self) -> bool {
+        File::open(self.store.path(SYSROOT_LOCK)).is_ok_and(|file| file.try_lock().is_err())
     }
 
     pub fn wait_while(&self, holds: impl Fn(&State, &Faults) -> bool) -> Result<()> {

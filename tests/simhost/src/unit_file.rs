@@ -107,7 +107,7 @@ fn simple_service(store: &Store, keys: &mut Keys) -> Result<Service> {
     Ok(Service { kind: Kind::Simple { directory }, start, ..Service::default() })
 }
 
-fn under_root(store: &Store, path: &str) -> Result<PathBuf> {
+pub fn under_root(store: &Store, path: &str) -> Result<PathBuf> {
     let inside = path.strip_prefix('/').filter(|inside| !inside.starts_with('/') && !inside.contains(".."));
     Ok(store.root().join(inside.with_context(|| format!("{path} is not a plain absolute path"))?))
 }

@@ -14,7 +14,7 @@ use crate::journal;
 use crate::process::Process;
 use crate::programs;
 use crate::state::{Phase, State};
-use crate::store::{Session, Store};
+use crate::store::{IN_SCRIPT, Session, Store};
 use crate::unit_file::{self, UnitFile};
 
 /// The `argv[0]` of a supervisor.
@@ -32,6 +32,10 @@ pub struct Service {
     pub remain_after_exit: bool,
     pub start_timeout: Option<Duration>,
     pub by_hand: bool,
+    /// It is forgotten even if it fails.
+    pub collect: bool,
+    /// The file that takes its standard output in place of the journal.
+    pub output: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -235,7 +239,7 @@ pub fn supervise(store: Store, by_hand: bool, name: &str) -> Result<()> {
     }
     session.update(|state| {
         let unit = own_unit(state, name, me)?;
-        if outcome == Outcome::Success {
+        if outcome == Outcome::Success || unit.service.collect {
             state.units.remove(name);
             return Ok(());
         }
@@ -280,7 +284,11 @@ impl Run<'_> {
     fn one(&self, exec: &Exec, timeout: Duration) -> Result<Outcome> {
         let store = &self.session.store;
         let (output, writer) = std::io::pipe()?;
-        let mut child = self.command(exec)?.args(&exec.args).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+        let stdout: Stdio = match &self.unit.service.output {
+            Some(path) => std::fs::File::create(path)?.into(),
+            None => writer.try_clone()?.into(),
+        };
+        let mut child = self.command(exec)?.args(&exec.args).stdout(stdout).stderr(writer).spawn()?;
         let (closed, on_close) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
@@ -310,7 +318,7 @@ impl Run<'_> {
         };
         exec.args.iter().try_for_each(|script| unit_file::check_script(&directory.join(script)))?;
         let mut shell = store.command(unit_file::SHELL.as_ref(), *by_hand);
-        shell.current_dir(directory);
+        shell.current_dir(directory).env(IN_SCRIPT, "1");
         Ok(shell)
     }
 

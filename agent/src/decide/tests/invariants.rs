@@ -61,7 +61,7 @@ fn checked_step(rig: &mut Rig) -> bool {
     let reboots = acts
         && matches!(
             plan.action,
-            Some(Action::Host(HostAction::Reboot | HostAction::Unlock { .. } | HostAction::RollBack { .. }))
+            Some(Action::Host(HostAction::Reboot { .. } | HostAction::Unlock { .. } | HostAction::RollBack { .. }))
         );
     let evicts = acts && matches!(plan.action, Some(Action::Evict(_)));
     let cordons = plan.ours.fields.is_on(Field::Cordon) && !rig.is_on(Field::Cordon);

@@ -3,6 +3,7 @@
 mod failures;
 mod freshness;
 mod gate;
+mod hosts;
 mod invariants;
 mod policy;
 mod reports;

@@ -1,7 +1,6 @@
 use bootc_shared::{
     api::Id,
     budget::Budget,
-    image::Platform,
     labels::Selector,
     owned::Field,
     pool::{DrainMode, OnDrainTimeout, WantedCondition},
@@ -202,18 +201,6 @@ fn a_canary_stays_protected_until_its_trial_ends() {
         change(&mut rig);
         assert_eq!((rig.settle().is_on(Field::DoNotDisrupt), rig.is_restored()), (protected, !protected), "{case}");
     }
-}
-
-#[test]
-fn the_way_back_stages_the_manifest_that_is_still_on_disk() {
-    let mut rig = Rig::new().rebooting();
-    let pool = rig.reboot(false).post_ready().settle().retreat_to('d').pool();
-    pool.last_good.as_mut().unwrap().platforms.push(Platform { digest: digest('a'), architecture: "amd64".into() });
-    assert_eq!(rig.settle().facts().status.staged, Some(deployment(&image('a'), true)));
-    assert_eq!(
-        rig.grant().settle().reboot(false).post_ready().settle().says(),
-        (Phase::UpToDate, Reason::RunsLastGoodImage)
-    );
 }
 
 #[test]

@@ -40,7 +40,6 @@ fn the_notes_after_the_message() {
     let cases: [(Change, _); _] = [
         (|_| {}, ""),
         (|rig| rig.seen.node.has_machine_config = true, "This node is also managed by the Machine Config Operator"),
-        (|rig| rig.facts().updates_itself = true, "bootc-fetch-apply-updates.timer is active"),
         (|rig| rig.facts().status.rollback_queued = true, "Reboot into it"),
         (
             |rig| (rig.facts().status.rollback_queued, rig.pool().hold) = (true, Some(Hold::Paused)),
@@ -113,7 +112,7 @@ fn when_a_node_stops_naming_its_pool() {
 fn a_node_that_leaves_names_its_pool_until_nothing_else_is_left() {
     let cases: [Change; _] = [
         |rig| _ = rig.grant(),
-        |rig| rig.seen.host.auth.runtime = rig.seen.host.auth.wanted(Some(&AuthText("{}".into()))).unwrap(),
+        |rig| rig.seen.host.auth.runtime = rig.seen.host.auth.wanted(Some(&AuthText("{}".into())), &[]).unwrap(),
         // An admitted node in no pool says nothing of a taint that is not ours.
         |rig| rig.seen.node.ours.tainted = true,
     ];

@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use crate::{
     decide::{Action, Memory, Plan, Snapshot, decide, units_to_check},
     flags::{Flags, Timers},
-    host::{AuthFiles, Deployment, Facts, HostAction, HostView, Status, System, Unit, Watchdog},
+    host::{Deployment, Facts, HostAction, HostView, Status, System, Unit, UpdateTimer},
 };
 
 /// One row of a table.
@@ -41,6 +41,7 @@ pub fn image(name: char) -> PinnedImage {
 pub fn deployment(image: &PinnedImage, locked: bool) -> Deployment {
     Deployment {
         reference: image.to_string(),
+        follows: None,
         digest: image.digest.clone(),
         version: None,
         architecture: Some("amd64".into()),
@@ -86,7 +87,7 @@ impl Rig {
             stopping: false,
         };
         let status = Status { booted: Some(deployment(&image('a'), false)), ..Status::default() };
-        let facts = Ok(Facts { status, system, updates_itself: false });
+        let facts = Ok(Facts { status, system });
         let seen = Snapshot {
             node: Node { id: id("n1"), ready: true, boot_id: "boot".into(), heartbeat: Some(now), ..Node::default() },
             ownership: Ownership::None,
@@ -94,14 +95,7 @@ impl Rig {
             slots: Vec::new(),
             credentials: None,
             pods: Some(vec![Pod { id: id("web"), namespace: "default".into(), ..Pod::default() }]),
-            host: HostView {
-                facts,
-                pull: Unit::Absent,
-                staging: Stored::Absent,
-                auth: AuthFiles::default(),
-                reboot_flag: false,
-                watchdog: Watchdog::default(),
-            },
+            host: HostView { facts, update_timer: UpdateTimer::Free, ..HostView::default() },
             rivals: Default::default(),
             budgets: Vec::new(),
             active_units: Vec::new(),
@@ -222,7 +216,7 @@ impl Rig {
     }
 
     pub fn reboots_asked(&self) -> usize {
-        self.ran(|action| *action == HostAction::Reboot)
+        self.ran(|action| matches!(action, HostAction::Reboot { .. }))
     }
 
     pub fn pulls(&self) -> usize {
@@ -365,22 +359,25 @@ impl Rig {
             HostAction::Remember(staging) => self.seen.host.staging = staging.map_or(Stored::Absent, Stored::Present),
             // A failure is that of a bound image, which leaves the deployment behind.
             HostAction::Pull { image, enforce_signatures, .. } => {
+                let composefs = self.facts().status.booted.as_ref().is_some_and(|booted| booted.composefs);
                 self.facts().status.staged =
-                    Some(Deployment { enforces_signatures: enforce_signatures, ..deployment(&image, true) });
+                    Some(Deployment { enforces_signatures: enforce_signatures, composefs, ..deployment(&image, true) });
                 self.seen.host.pull =
                     if self.pulls_fail { Unit::Failed { log: "bound image".into() } } else { Unit::Succeeded };
             }
-            HostAction::ClearRebootFlag => self.seen.host.reboot_flag = false,
             HostAction::Arm(arming) => {
                 (self.seen.host.watchdog.armed, self.seen.host.watchdog.present) = (Some(arming), true)
             }
             HostAction::Disarm => (self.seen.host.watchdog.armed, self.seen.host.watchdog.present) = (None, false),
+            HostAction::HoldUpdateTimer => self.seen.host.update_timer = UpdateTimer::Held,
+            HostAction::ReleaseUpdateTimer => self.seen.host.update_timer = UpdateTimer::Free,
+            HostAction::WriteUnpin(script) => self.seen.host.unpin = script,
             HostAction::RollBack { .. } => self.facts().status.rollback_queued ^= true,
             HostAction::ClearPull => self.seen.host.pull = Unit::Absent,
             HostAction::Lock => self.facts().status.staged.as_mut().unwrap().locked = Some(true),
             HostAction::Discard(_) => self.facts().status.staged = None,
             HostAction::Unlock { .. } => self.facts().status.staged.as_mut().unwrap().locked = Some(false),
-            HostAction::Reboot => {}
+            HostAction::Reboot { .. } => {}
         }
     }
 }

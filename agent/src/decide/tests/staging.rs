@@ -149,7 +149,12 @@ fn how_a_pull_that_has_ended_is_judged() {
         rig.seen.host.pull = Unit::Failed { log: log.into() };
     }
     let cases: [(Change, _); _] = [
-        (|rig| fail(rig, "Signature missing"), "try again: the host's signature policy refused it"),
+        (
+            |rig| fail(rig, "A signature was required, but none exists"),
+            "try again: the host's signature policy refused it",
+        ),
+        (|rig| fail(rig, "x509: invalid signature"), "try again: x509"),
+        (|rig| fail(rig, "GET /blob?Policy=a&X-Amz-Signature=b: 403"), "try again: GET"),
         (|rig| fail(rig, "no route"), "try again: no route"),
         (|rig| rig.facts().status.staged = None, "bootc reported success"),
         (|rig| rig.pool().policy.require_signature = true, "without the signature check"),
@@ -168,25 +173,13 @@ fn how_a_pull_that_has_ended_is_judged() {
 }
 
 #[test]
-fn a_running_pull_tells_its_step_and_clears_only_its_own_reboot_flag() {
-    for (before, during, step, left) in [(false, false, 1, false), (false, true, 2, false), (true, true, 1, true)] {
-        let mut rig = Rig::new();
-        rig.seen.host.reboot_flag = before;
-        let host = &mut rig.until(|rig| rig.pulls() == 1).seen.host;
-        (host.pull, host.reboot_flag, host.facts) = (Unit::Running, during, Err(Reason::HostBusy.because("")));
-        assert!(rig.settle().message().starts_with(&format!("Step {step} of 2")), "{}", rig.message());
-        assert_eq!(rig.seen.host.reboot_flag, left);
-    }
-}
-
-#[test]
-fn a_second_pull_starts_afresh() {
+fn each_pull_spares_a_reboot_flag_that_was_there_before_it() {
     let mut rig = Rig::new();
-    let Stored::Present(ours) = &mut rig.settle().seen.host.staging else { panic!("nothing is staged") };
-    ours.deployed = true;
-    (rig.facts().status.staged, rig.seen.host.reboot_flag) = (None, true);
-    let ours = rig.settle().seen.host.staging.present().unwrap();
-    assert_eq!((ours.deployed, ours.reboot_flag_before), (false, true));
+    (rig.settle().facts().status.staged, rig.seen.host.reboot_flag) = (None, true);
+    for keeps in [false, true] {
+        let such = |action: &HostAction| matches!(action, HostAction::Pull { keep_reboot_flag, .. } if *keep_reboot_flag == keeps);
+        assert_eq!(rig.settle().ran(such), 1);
+    }
 }
 
 #[test]

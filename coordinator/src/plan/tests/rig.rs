@@ -236,6 +236,7 @@ impl Rig {
             evicted: 0,
             cordoned: None,
             forced: false,
+            by_rollback: false,
             stage: Stage::Draining,
         };
         self.slot(name, |slot| slot.renewed = Some(now)).say(name, Phase::Draining, Reason::Evicting).node(

@@ -11,8 +11,8 @@ use crate::timeline::Timeline;
 use crate::track::Moment;
 use crate::{Deployment, HostEvent, TOLERANCE};
 
-/// What a node's reason or message says when its host cannot lock, or updates itself.
-const ADMISSIONS: [&str; 3] = ["cannot confirm a lock", "HostCommandFailed", "updates.timer"];
+/// What a node's reason or message says when its host cannot lock.
+const ADMISSIONS: [&str; 2] = ["cannot confirm a lock", "HostCommandFailed"];
 
 pub fn check(timeline: &Timeline) -> Findings {
     let mut found = Findings::new();

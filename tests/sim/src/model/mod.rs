@@ -153,7 +153,7 @@ fn goes_at_once(cluster: &Cluster, step: Move) -> bool {
         Move::Act(index) => pending(index).is_some_and(|pending| match &pending.deed {
             Deed::WriteNode(ours) => ours.report.phase == Some(Phase::Staging) && pending.node.update().is_none(),
             Deed::Do(action) => matches!(&**action, Action::Host(action)
-                if !matches!(action, HostAction::Unlock { .. } | HostAction::Reboot | HostAction::RollBack { .. })),
+                if !matches!(action, HostAction::Unlock { .. } | HostAction::Reboot { .. } | HostAction::RollBack { .. })),
         }),
         Move::Plan(_) => true,
         Move::Write(index) => cluster.coordinators[index].as_ref().is_some_and(|it| it.only_reports()),

@@ -1,6 +1,6 @@
 //! What an agent may do to its node.
 
-use bootc_agent::internal::{Action, Freshness, HostAction};
+use bootc_agent::internal::{Action, Freshness, HostAction, UpdateTimer};
 use bootc_shared::{
     image::Target,
     node::{Node, Ours},
@@ -50,7 +50,7 @@ fn disruption(node: &Node, deed: &Deed) -> Option<Disruption> {
         }
         Deed::Do(action) => match **action {
             Action::Evict(_) => Some(Disruption::Eviction),
-            Action::Host(HostAction::Unlock { .. } | HostAction::RollBack { .. } | HostAction::Reboot) => {
+            Action::Host(HostAction::Unlock { .. } | HostAction::RollBack { .. } | HostAction::Reboot { .. }) => {
                 Some(Disruption::Reboot)
             }
             _ => None,
@@ -62,7 +62,9 @@ fn least_freshness(node: &Node, deed: &Deed) -> Freshness {
     let action = if let Deed::Do(action) = deed { Some(&**action) } else { None };
     match (action, disruption(node, deed)) {
         (Some(Action::Host(HostAction::Unlock { .. })), _) => Freshness::Read,
-        (Some(Action::Host(HostAction::Reboot)), _) | (_, Some(Disruption::Commit)) => Freshness::ReadWithRecentPods,
+        (Some(Action::Host(HostAction::Reboot { .. })), _) | (_, Some(Disruption::Commit)) => {
+            Freshness::ReadWithRecentPods
+        }
         (Some(Action::Slot(_, SlotChange::Fence)), _) | (_, Some(Disruption::Eviction | Disruption::Reboot)) => {
             Freshness::ReadWithPods
         }
@@ -95,6 +97,13 @@ impl Cluster {
                     self.judge_disruption(index, &node, disruption, &mut faults);
                 }
                 faults.push((P1, reads >= least_freshness(&node, deed), "it would act on old reads"));
+                let host = &self.machines[index].host;
+                let stages = matches!(deed, Deed::Do(it) if matches!(**it, Action::Host(HostAction::Pull { .. })));
+                faults.push((
+                    P7,
+                    !stages || host.update_timer == UpdateTimer::Held,
+                    "it stages while bootc's timer is free",
+                ));
                 if let Deed::WriteNode(ours) = deed {
                     self.judge_write(index, &node, ours, &mut faults);
                     faults.push((
@@ -194,7 +203,8 @@ impl Cluster {
             checks.push((Policy, node.ours.fields.is_on(Field::Cordon) && empty, "it is not cordoned and empty"));
         }
         if disruption == Disruption::Commit {
-            let staged = machine.host.staged.filter(|staged| staged.image == image);
+            let next = if update.by_rollback { machine.host.rollback } else { machine.host.staged };
+            let staged = next.filter(|staged| staged.image == image);
             let signed = staged.is_some_and(|staged| staged.signed || spec["image"]["requireSignature"] != true);
             let excess = self.pools.iter().any(|pool| pool.witness.excess.contains(&update.slot_uid));
             checks.extend([

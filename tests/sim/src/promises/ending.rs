@@ -1,6 +1,6 @@
 //! How a run must end: with every node that can be updated on its target, and then with nothing left.
 
-use bootc_agent::internal::Unit;
+use bootc_agent::internal::{Unit, UpdateTimer};
 use bootc_shared::{
     node::Ours,
     report::{Phase, Reason},
@@ -60,6 +60,7 @@ impl Cluster {
                 || host.staging != Stored::Absent
                 || host.pull != Unit::Absent
                 || host.auth.runtime.is_some()
+                || host.update_timer != UpdateTimer::Free
                 || host.watchdog.present;
             let place =
                 [(node.ours != clean, "Node"), (on_claim, "claim"), (on_host && machine.agent.is_some(), "host")]

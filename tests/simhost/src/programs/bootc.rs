@@ -10,7 +10,7 @@ use super::{Exit, say};
 use crate::process::Process;
 use crate::registry::{self, Reference};
 use crate::state::{Entry, Image, ImageFault, Origin, Staged, State};
-use crate::store::Session;
+use crate::store::{IN_SCRIPT, Session};
 use crate::{policy, power, status};
 
 const NO_SPACE: &str = "No space left on device (os error 28)";
@@ -35,7 +35,13 @@ enum SoftReboot {
 
 pub fn run(session: &Session, args: &[String]) -> Result<()> {
     let options = session.state()?.options;
-    let verb = parse(args, options.old_bootc).map_err(|error| Exit { code: 2, message: error.to_string() })?;
+    if args == ["--version"] {
+        say(format_args!("bootc {}", options.bootc_version.map(|number| number.to_string()).join(".")));
+        return Ok(());
+    }
+    let verb = parse(args, options.has_old_bootc()).map_err(|error| Exit { code: 2, message: error.to_string() })?;
+    // As under SELinux: not started by systemd, it runs a copy of itself from a /tmp that may forbid that.
+    ensure!(std::env::var_os(IN_SCRIPT).is_none(), "Preparing for write: execve: Permission denied (os error 13)");
     let in_container = std::env::var_os("container").is_some();
     let Verb::Change { change, soft_reboot, apply } = verb else {
         return print_status(session, in_container);
@@ -56,7 +62,7 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
     }
     drop(sysroot);
     if pending && apply {
-        super::systemctl::reboot(session, false)?;
+        super::systemctl::reboot(session, false, false)?;
         // bootc now waits to be killed.
         session.wait_while(|_, _| true)?;
     }
@@ -64,6 +70,9 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
 }
 
 fn lock_sysroot(session: &Session) -> Result<File> {
+    if session.state()?.options.has_old_bootc() && session.is_sysroot_locked() {
+        say("Waiting for sysroot lock...");
+    }
     let lock = session.lock_sysroot()?;
     session.wait_while(|_, faults| faults.bootc_hangs)?;
     Ok(lock)
@@ -128,8 +137,10 @@ fn print_status(session: &Session, in_container: bool) -> Result<()> {
 }
 
 /// Returns whether it staged anything.
-fn switch(session: &Session, origin: Origin) -> Result<bool> {
-    if session.state()?.spec() == Some(&origin) {
+fn switch(session: &Session, mut origin: Origin) -> Result<bool> {
+    let state = session.state()?;
+    origin.enforce_sigpolicy &= !state.options.composefs;
+    if state.spec() == Some(&origin) {
         say("Image specification is unchanged.");
         return Ok(false);
     }
@@ -140,7 +151,13 @@ fn switch(session: &Session, origin: Origin) -> Result<bool> {
         })
     };
     mark(Some(Process::current()?))?;
-    let staged = pull(session, &origin).and_then(|image| stage(session, origin, image, false));
+    let staged = pull(session, &origin).and_then(|image| {
+        ensure!(
+            !state.options.composefs || state.entries().all(|entry| entry.image != image),
+            "Target image has the same fs-verity digest as the existing deployment."
+        );
+        stage(session, origin, image, false)
+    });
     mark(None)?;
     staged.map(|()| true)
 }
@@ -155,7 +172,7 @@ fn upgrade(session: &Session, download_only: bool) -> Result<bool> {
     let origin = state.spec().context("No image source specified")?.clone();
     let image = pull(session, &origin)?;
     if state.staged.is_some_and(|staged| staged.entry.image.digest == image.digest) {
-        set_lock(session, download_only)?;
+        set_lock(session, download_only && !state.options.composefs)?;
         say("Staged update present, not changed.");
     } else if state.booted.image.digest == image.digest {
         say(format_args!("No changes in {}", origin.reference));
@@ -185,14 +202,16 @@ fn pull(session: &Session, origin: &Origin) -> Result<Image> {
     let fetch = || {
         ensure!(origin.transport == "registry", "no such image in {}", origin.transport);
         let reference = Reference::parse(&origin.reference)?;
-        // An index is never stored, so its digest always needs the registry.
-        if let Some(stored) = state.stored.iter().find(|image| image.digest == reference.version) {
+        // Only the same reference finds it, and only its own manifest's digest vouches for it.
+        let stored = state.stored.get(&origin.reference);
+        let offline = state.options.bootc_version >= [1, 5, 0] && !state.options.composefs;
+        if let Some(stored) = stored.filter(|stored| offline && stored.digest == reference.version) {
             return Ok(stored.clone());
         }
         let credentials = registry::host_credentials(&session.store.root(), &reference)?;
         let image = registry::pull(&reference, &state.options.architecture, credentials)?;
         ensure!(!session.store.faults()?.disk_full, "Writing content object: {NO_SPACE}");
-        if origin.enforce_sigpolicy && !state.stored.contains(&image) {
+        if origin.enforce_sigpolicy && stored != Some(&image) {
             policy::check(&session.store, &reference)?;
         }
         Ok(image)
@@ -203,9 +222,7 @@ fn pull(session: &Session, origin: &Origin) -> Result<Image> {
 fn stage(session: &Session, origin: Origin, image: Image, locked: bool) -> Result<()> {
     let reference = origin.reference.clone();
     session.update(|state| {
-        if !state.stored.contains(&image) {
-            state.stored.push(image.clone());
-        }
+        state.stored.insert(reference.clone(), image.clone());
         state.last_serial += 1;
         let entry = Entry {
             serial: state.last_serial,
@@ -215,7 +232,7 @@ fn stage(session: &Session, origin: Origin, image: Image, locked: bool) -> Resul
             layered_packages: false,
         };
         state.staged = Some(Staged { entry, locked });
-        require_reboot(session)
+        Ok(())
     })?;
 
     // Bound images come after staging, so their failure leaves the deployment behind.
@@ -225,21 +242,25 @@ fn stage(session: &Session, origin: Origin, image: Image, locked: bool) -> Resul
         image.fault != Some(ImageFault::BoundImageFails),
         "Staging: Pulling bound images: Failed to pull image: manifest unknown"
     );
-    touch(session)?;
+    session.update(|state| {
+        let used: Vec<_> = state.entries().filter_map(|entry| Some(entry.origin.as_ref()?.reference.clone())).collect();
+        state.stored.retain(|reference, _| used.contains(reference));
+        Ok(())
+    })?;
+    announce(session, &image)?;
     say(format_args!("Queued for next boot: {reference}\n  Digest: {}", image.digest));
     Ok(())
 }
 
 fn rollback(session: &Session) -> Result<()> {
-    let queued = session.update(|state| {
+    let (queued, image) = session.update(|state| {
         let entry = state.rollback.as_ref().context("No rollback available")?;
         ensure!(entry.origin.is_some(), "Rollback is not container image based");
         state.staged = None;
         state.rollback_queued = !state.rollback_queued;
-        require_reboot(session)?;
-        Ok(state.rollback_queued)
+        Ok((state.rollback_queued, entry.image.clone()))
     })?;
-    touch(session)?;
+    announce(session, &image)?;
     say(if queued { "Next boot: rollback deployment" } else { "Next boot: current deployment" });
     Ok(())
 }
@@ -259,12 +280,13 @@ fn prepare_soft_reboot(session: &Session, mode: SoftReboot) -> Result<()> {
     })
 }
 
-fn require_reboot(session: &Session) -> Result<()> {
-    session.store.write_host_file("run/reboot-required", "")
-}
-
-/// Tells whoever watches `/ostree/bootc` that the status has changed.
-fn touch(session: &Session) -> Result<()> {
+/// Tells kured, and whoever watches `/ostree/bootc`. The composefs backend tells neither.
+fn announce(session: &Session, image: &Image) -> Result<()> {
+    if session.state()?.options.composefs {
+        return Ok(());
+    }
+    let flag = format!("bootc: Reboot required for image: {}", image.digest);
+    session.store.write_host_file("run/reboot-required", &flag)?;
     File::open(session.store.root().join("ostree/bootc"))
         .and_then(|dir| dir.set_modified(SystemTime::now()))
         .context("touching /ostree/bootc")

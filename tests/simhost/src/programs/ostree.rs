@@ -11,7 +11,7 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
     let args: Vec<_> = args.iter().map(String::as_str).collect();
     let _sysroot = session.lock_sysroot()?;
     session.update(|state| {
-        ensure!(!state.options.not_ostree, "Not currently booted into an OSTree system");
+        ensure!(!state.options.not_ostree && !state.options.composefs, "Not currently booted into an OSTree system");
         ensure!(!state.options.read_only, "Remounting /sysroot read-write: Read-only file system");
         match args[..] {
             ["admin", "lock-finalization"] => {

@@ -1,4 +1,4 @@
-//! `systemctl show`, `stop`, `reset-failed`, `reboot` and `soft-reboot`.
+//! `systemctl show`, `stop`, `reset-failed`, `daemon-reload`, `reboot` and `soft-reboot`.
 
 use anyhow::{Result, bail, ensure};
 
@@ -10,21 +10,24 @@ use crate::state::Phase;
 use crate::store::Session;
 use crate::unit_file;
 use crate::units::{self, Activity, Outcome, Unit};
+use crate::update_timer;
 
-const UPDATE_TIMER: &str = "bootc-fetch-apply-updates.timer";
 const KUBELET: &str = "kubelet.service";
 
 type Properties = Vec<(&'static str, String)>;
 
 pub fn run(session: &Session, args: &[String]) -> Result<()> {
-    let args = Args::parse(args, &["--property|-p=", "--timestamp=", "--value", "--no-pager", "--quiet|-q"])?;
+    let args = Args::parse(
+        args,
+        &["--property|-p=", "--timestamp=", "--value", "--no-pager", "--quiet|-q", "--ignore-inhibitors"],
+    )?;
     match args.operands[..] {
         ["show"] => show(&args, manager_properties(session, args.value("--timestamp") == Some("unix"))?),
         ["show", unit] => show(&args, unit_properties(session, unit)?),
         ["stop", unit] => stop(session, unit)?,
         ["reset-failed", unit] => reset_failed(session, unit)?,
-        ["reboot"] => reboot(session, false)?,
-        ["soft-reboot"] => reboot(session, true)?,
+        ["daemon-reload"] => session.update(|state| update_timer::load(&session.store, state))?,
+        [verb @ ("reboot" | "soft-reboot")] => reboot(session, verb == "soft-reboot", args.has("--ignore-inhibitors"))?,
         _ => bail!("Unknown command verb or wrong number of arguments in {:?}", args.operands),
     }
     Ok(())
@@ -60,26 +63,27 @@ fn unit_properties(session: &Session, name: &str) -> Result<Properties> {
     let unit = state.units.get(name);
     let (active, sub) = match unit {
         Some(unit) => unit.states(),
-        None if name == UPDATE_TIMER && session.store.faults()?.update_timer_active => ("active", "waiting"),
+        None if name == update_timer::TIMER && state.options.update_timer => ("active", "waiting"),
         None if name == KUBELET && state.kubelet_runs() => ("active", "running"),
         None => ("inactive", "dead"),
     };
-    let has_file = [UPDATE_TIMER, KUBELET].contains(&name) || unit_file::find(&session.store, name).is_some();
+    let has_file = [update_timer::TIMER, update_timer::SERVICE, KUBELET].contains(&name)
+        || unit_file::find(&session.store, name).is_some();
     let load = if unit.is_some() || has_file { "loaded" } else { "not-found" };
+    let drop_ins = state.update_drop_ins.keys().filter(|_| name == update_timer::SERVICE);
+    let drop_ins = Vec::from_iter(drop_ins.cloned()).join(" ");
     let properties = [
         ("Result", unit.map_or(Outcome::Success, |unit| unit.outcome).name()),
         ("LoadState", load),
         ("ActiveState", active),
         ("SubState", sub),
+        ("DropInPaths", &drop_ins),
         ("InvocationID", unit.map_or("", |unit| &unit.invocation)),
     ];
     Ok(properties.map(|(name, value)| (name, value.to_owned())).into())
 }
 
 fn stop(session: &Session, name: &str) -> Result<()> {
-    if name == UPDATE_TIMER {
-        return session.store.set_faults(|faults| faults.update_timer_active = false);
-    }
     let supervisor = session.update(|state| match state.units.get_mut(name) {
         Some(unit) => units::stop(&session.store, name, unit),
         None if unit_file::find(&session.store, name).is_some() => Ok(None),
@@ -107,7 +111,9 @@ fn reset_failed(session: &Session, name: &str) -> Result<()> {
     })
 }
 
-pub fn reboot(session: &Session, soft: bool) -> Result<()> {
-    ensure!(!session.store.faults()?.ignore_reboot, "Call to Reboot failed: Connection timed out");
+pub fn reboot(session: &Session, soft: bool, past_inhibitors: bool) -> Result<()> {
+    let faults = session.store.faults()?;
+    ensure!(!faults.ignore_reboot, "Call to Reboot failed: Connection timed out");
+    ensure!(past_inhibitors || !faults.reboot_inhibited, "Operation inhibited. Please retry after closing inhibitors.");
     session.update(|state| power::request_reboot(&session.store, state, soft, session.by_hand))
 }

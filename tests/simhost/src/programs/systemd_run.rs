@@ -1,4 +1,4 @@
-//! `systemd-run`, for named oneshot services.
+//! `systemd-run`, for oneshot services.
 
 use std::time::Duration;
 
@@ -6,13 +6,18 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::args::Args;
 use crate::store::Session;
+use crate::unit_file;
 use crate::units::{self, Exec, Service};
 
 pub fn run(session: &Session, args: &[String]) -> Result<()> {
-    let args = Args::parse(args, &["--quiet|-q", "--no-block", "--unit|-u=", "--description=", "--property|-p="])?;
-    let unit = args.value("--unit").context("only units with a name are simulated")?;
+    let args = Args::parse(
+        args,
+        &["--quiet|-q", "--no-block", "--collect", "--unit|-u=", "--description=", "--property|-p="],
+    )?;
+    let generated = format!("run-p{}", std::process::id());
+    let unit = args.value("--unit").unwrap_or(&generated);
     let name = format!("{}.service", unit.strip_suffix(".service").unwrap_or(unit));
-    let mut supervisor = service(&args, session.by_hand)
+    let mut supervisor = service(&args, session)
         .and_then(|service| units::start(session, &name, service))
         .context("Failed to start transient service unit")?;
     if !args.has("--no-block") {
@@ -21,8 +26,9 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn service(args: &Args, by_hand: bool) -> Result<Service> {
-    let mut service = Service { start: vec![exec(&args.operands, false)?], by_hand, ..Service::default() };
+fn service(args: &Args, session: &Session) -> Result<Service> {
+    let (by_hand, collect) = (session.by_hand, args.has("--collect"));
+    let mut service = Service { start: vec![exec(&args.operands, false)?], by_hand, collect, ..Service::default() };
     let mut oneshot = false;
     for property in args.values("--property") {
         match property.split_once('=') {
@@ -32,6 +38,9 @@ fn service(args: &Args, by_hand: bool) -> Result<Service> {
             Some(("TimeoutStartSec", span)) => service.start_timeout = timeout(span)?,
             Some(("ExecStartPost", line)) => service.start.push(exec_line(line)?),
             Some(("ExecStopPost", line)) => service.stop_post.push(exec_line(line)?),
+            Some(("StandardOutput", output)) if let Some(path) = output.strip_prefix("truncate:") => {
+                service.output = Some(unit_file::under_root(&session.store, path)?)
+            }
             _ => bail!("Unknown assignment: {property}"),
         }
     }

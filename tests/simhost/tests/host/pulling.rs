@@ -16,7 +16,18 @@ fn an_index_survives_only_in_the_reference() {
 
     f.registry.set_mode(Mode::Failing(503));
     f.fails("bootc upgrade --download-only", 1, "503");
-    f.switch(&f.v2);
+    f.fails(&format!("bootc switch {}", f.v2), 1, "503");
+}
+
+#[test]
+fn a_stored_manifest_needs_no_registry_from_bootc_1_5() {
+    for (version, offline) in [([1, 4, 0], false), ([1, 5, 0], true)] {
+        let f = Fixture::with(|options| options.bootc_version = version);
+        f.switch(&f.v2);
+        f.reboot();
+        f.registry.set_mode(Mode::Failing(503));
+        assert_eq!(f.command(&format!("bootc switch {}", f.v1)).output().unwrap().status.success(), offline);
+    }
 }
 
 #[test]

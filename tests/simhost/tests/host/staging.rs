@@ -14,7 +14,7 @@ fn a_switch_stages_unlocked() {
 
 #[test]
 fn unknown_flags_exit_2() {
-    let f = Fixture::with(|options| options.old_bootc = true);
+    let f = Fixture::with(|options| options.bootc_version = [1, 6, 0]);
     f.fails(&format!("bootc switch --download-only {}", f.v2), 2, "--download-only");
     f.fails("bootc status --colour", 2, "--colour");
     f.fails("bootc upgrade --from-downloaded", 2, "--from-downloaded");
@@ -25,7 +25,7 @@ fn a_failed_bound_image_leaves_an_unlocked_deployment_that_no_repeat_repairs() {
     let f = Fixture::new();
     let image = f.faulty_image("bound-image-fails");
     assert!(!f.touched_by(|| f.fails(&format!("bootc switch {image}"), 1, "bound images")));
-    assert!(!f.locked());
+    assert!(!f.locked() && !f.has("run/reboot-required"));
     assert_eq!(f.switch(&image), "Image specification is unchanged.\n");
 }
 
@@ -95,4 +95,16 @@ fn the_signature_policy_is_checked_once_and_dropped_without_the_flag() {
         f.fails(&enforcing(&f.registry.image("v3", &[])), 1, saying);
     }
     f.ok(&enforcing(&f.v2));
+}
+
+#[test]
+fn composefs_has_no_lock_and_stages_nothing_that_it_already_has() {
+    let f = Fixture::with(|options| options.composefs = true);
+    assert!(!f.touched_by(|| f.ok(&format!("bootc switch --enforce-container-sigpolicy {}", f.v2))));
+    assert!(f.document()["spec"]["image"]["signature"].is_null());
+    for command in [LOCK, "ostree admin undeploy 0"] {
+        f.fails(command, 1, "Not currently booted");
+    }
+    f.reboot();
+    f.fails(&format!("bootc switch {}", f.v1), 1, "same fs-verity digest");
 }

@@ -41,7 +41,7 @@ fn unusual_hosts_show_in_the_status() {
     assert_eq!(field(|o| o.plain_ostree = true, "/booted/image"), Some(Value::Null));
     assert_eq!(field(|o| o.read_only = true, "/readOnly"), Some(json!(true)));
     assert_eq!(field(|o| o.layered_packages = true, "/booted/incompatible"), Some(json!(true)));
-    assert_eq!(field(|o| o.old_bootc = true, "/booted/downloadOnly"), None);
+    assert_eq!(field(|o| o.bootc_version = [1, 6, 0], "/booted/downloadOnly"), None);
     assert_eq!(field(|o| o.transport = "oci".into(), "/booted/image/image/transport"), Some(json!("oci")));
 }
 

@@ -75,6 +75,28 @@ fn a_timer_and_its_service_stop_without_failing() {
 }
 
 #[test]
+fn bootcs_update_timer_applies_a_locked_image_unless_systemd_has_read_a_drop_in_against_it() {
+    let held = include_str!("../../../../deploy/update-timer/bootc-rollout.conf");
+    for (reloaded, in_pool, applied) in [(false, true, true), (true, false, true), (true, true, false)] {
+        let f = Fixture::new();
+        f.switch(&f.v2);
+        f.ok(crate::fixture::LOCK);
+        f.write(&format!("{ETC}/bootc-fetch-apply-updates.service.d/a.conf"), held);
+        f.write(if in_pool { "var/lib/bootc-rollout/in-pool" } else { "var/lib/other" }, "");
+        if reloaded {
+            f.ok("systemctl daemon-reload");
+        }
+        f.host.fire_update_timer().unwrap();
+        if applied {
+            until("the host reboots", || f.host.power().unwrap() == Power::ShuttingDown);
+            f.finish_reboot();
+        }
+        assert_eq!(f.states("bootc-fetch-apply-updates.service"), "loaded inactive dead");
+        assert_eq!(f.versions(), if applied { "v2 - v1" } else { "v1 v2 -" });
+    }
+}
+
+#[test]
 fn a_unit_that_cannot_be_simulated_keeps_the_host_off() {
     let f = Fixture::new();
     f.stage_with_watchdog(ETC, &f.v2, 600);

@@ -145,12 +145,3 @@ fn a_persons_unit_is_logged_as_theirs() {
     let argv = vec!["bootc".to_owned(), "status".to_owned()];
     assert_eq!(f.events().last(), Some(&HostEventKind::Command { argv, by_hand: true }));
 }
-
-#[test]
-fn the_update_timer_is_active_on_demand() {
-    let f = Fixture::new();
-    let show = "systemctl show --property=ActiveState -- bootc-fetch-apply-updates.timer";
-    assert_eq!(f.ok(show), "ActiveState=inactive\n");
-    f.faults(|faults| faults.update_timer_active = true);
-    assert_eq!(f.ok(show), "ActiveState=active\n");
-}

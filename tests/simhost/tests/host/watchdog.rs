@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
-use simhost::HostEventKind;
+use simhost::{HostEventKind, HostOptions, IN_SCRIPT};
 
 use crate::fixture::{Fixture, until};
 use crate::registry::digest;
@@ -14,7 +14,7 @@ pub const TIMER: &str = "bootc-rollout-watchdog.timer";
 pub const SERVICE: &str = "bootc-rollout-watchdog.service";
 pub const SCRIPT: &str = "var/lib/bootc-rollout/watchdog.sh";
 pub const ARMED: &str = "var/lib/bootc-rollout/armed";
-const GOES_BACK: [&str; 2] = ["bootc rollback", "systemctl reboot"];
+const GOES_BACK: [&str; 2] = ["bootc rollback", "systemctl reboot --ignore-inhibitors"];
 const NOTHING: [&str; 0] = [];
 
 fn path_of(file: &str) -> PathBuf {
@@ -32,7 +32,11 @@ impl Fixture {
 
     /// A host that has just come from `v1` to `v2`, armed for that.
     fn updated() -> Self {
-        let f = Self::new();
+        Self::updated_with(|_| {})
+    }
+
+    fn updated_with(choose: impl FnOnce(&mut HostOptions)) -> Self {
+        let f = Self::with(choose);
         f.switch(&f.v2);
         f.reboot();
         f.arm(0, digest(&f.v2), digest(&f.v1));
@@ -49,15 +53,17 @@ impl Fixture {
         std::fs::set_permissions(&sleep, PermissionsExt::from_mode(0o755)).unwrap();
     }
 
-    /// Runs the script to its end, and gives what it ran besides `bootc status`.
+    /// Runs the script to its end, and gives the changes that it asked for.
     fn run_watchdog(&self) -> (Output, Vec<String>) {
         assert!(!shipped("watchdog.sh").replace("#!/bin/sh", "").contains("bin/"), "it could reach this machine");
         let before = self.events().len();
         let mut shell = Command::new("/bin/sh");
-        shell.arg(path_of("watchdog.sh")).env_clear().env("PATH", self.host.bin_dir());
+        shell.arg(path_of("watchdog.sh")).env_clear().env("PATH", self.host.bin_dir()).env(IN_SCRIPT, "1");
         let output = shell.current_dir(self.host.root().join(ARMED).parent().unwrap()).output().unwrap();
         let commands = self.events().into_iter().skip(before).filter_map(|event| match event {
-            HostEventKind::Command { argv, .. } if argv[1] != "status" => Some(argv.join(" ")),
+            HostEventKind::Command { argv, .. } if argv[0] != "systemd-run" && argv[1] != "status" => {
+                Some(argv.join(" "))
+            }
             _ => None,
         });
         (output, commands.collect())
@@ -118,9 +124,29 @@ fn it_outlasts_a_failing_bootc() {
 fn a_queued_rollback_is_not_toggled_off() {
     let f = Fixture::updated();
     f.ok("bootc rollback");
-    assert_eq!(f.watchdog_actions(), ["systemctl reboot"]);
+    assert_eq!(f.watchdog_actions(), GOES_BACK[1..]);
     f.finish_reboot();
     assert_eq!(f.versions(), "v1 - v2");
+}
+
+#[test]
+fn on_composefs_it_goes_by_whether_the_boot_order_has_changed() {
+    for meanwhile in [":", "systemd-run --property=Type=oneshot bootc rollback"] {
+        let f = Fixture::updated_with(|options| options.composefs = true);
+        assert_eq!(f.status()["rollbackQueued"], true);
+        f.instead_of_sleeping(meanwhile);
+        assert_eq!(f.watchdog_actions(), GOES_BACK, "{meanwhile}");
+        f.finish_reboot();
+        assert_eq!(f.versions(), "v1 - v2");
+    }
+}
+
+#[test]
+fn it_gets_past_an_inhibitor() {
+    let f = Fixture::updated();
+    f.faults(|faults| faults.reboot_inhibited = true);
+    f.fails("systemctl reboot", 1, "inhibited");
+    assert_eq!(f.watchdog_actions(), GOES_BACK);
 }
 
 #[test]
@@ -144,23 +170,25 @@ fn reversed(value: &Value) -> String {
 
 #[test]
 fn it_reads_the_status_however_that_is_written() {
-    let f = Fixture::updated();
-    let (v1, v2) = (digest(&f.v1), digest(&f.v2));
     let labels = ["", r#"a "quoted" {word} * $HOME"#, r#"}}},"rollbackQueued":true,"imageDigest":"x"#, "\\\"{ é\\"];
+    let styles: [fn(&Value) -> String; 4] =
+        [Value::to_string, |it| format!("{it:#}"), reversed, |it| format!("Waiting for sysroot lock...\n{it}")];
     for (label, queued) in labels.into_iter().zip([true, false, false, true]) {
-        let mut document = f.document();
-        let status = &mut document["status"];
-        status["rollbackQueued"] = json!(queued);
-        status["otherDeployments"] = json!([status["rollback"], status["booted"]]);
-        for entry in ["booted", "rollback"] {
-            status[entry]["image"]["version"] = json!(label);
-            status[entry]["cachedUpdate"] = json!({"imageDigest": "sha256:cached", "version": label});
-        }
-        for text in [document.to_string(), format!("{document:#}"), reversed(&document)] {
+        for style in styles {
+            let f = Fixture::updated();
+            let mut document = f.document();
+            let status = &mut document["status"];
+            status["rollbackQueued"] = json!(queued);
+            status["otherDeployments"] = json!([status["rollback"], status["booted"]]);
+            for entry in ["booted", "rollback"] {
+                status[entry]["image"]["version"] = json!(label);
+                status[entry]["cachedUpdate"] = json!({"imageDigest": "sha256:cached", "version": label});
+            }
+            let text = style(&document);
             f.faults(|faults| faults.status_output = Some(text.clone()));
-            f.arm(0, "sha256:cached", v1);
+            f.arm(0, "sha256:cached", digest(&f.v1));
             assert_eq!(f.watchdog_actions(), NOTHING, "{text}");
-            f.arm(0, v2, v1);
+            f.arm(0, digest(&f.v2), digest(&f.v1));
             assert_eq!(f.watchdog_actions(), GOES_BACK[usize::from(queued)..], "{text}");
         }
     }

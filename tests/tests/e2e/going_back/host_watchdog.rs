@@ -20,10 +20,13 @@ fn bake_units(s: &Scenario, node: &str) -> Result<()> {
 
 #[test]
 fn the_watchdog_leaves_nothing_behind_and_needs_baked_units_where_etc_is_transient() {
-    let mut options = groups(&[("good", 1), ("soft", 1), ("transient", 1), ("baked", 1)]);
+    let mut options = groups(&[("good", 1), ("soft", 1), ("transient", 2), ("baked", 1)]);
     options.nodes[2..].iter_mut().for_each(|node| node.host.transient_etc = true);
+    options.nodes[3].host.composefs = true;
     scenario(options, async |s| {
         bake_units(s, "baked-1")?;
+        let config = s.machine("good-1")?.host().root().join("usr/lib/ostree/prepare-root.conf");
+        std::fs::write(config, "[root]\ntransient = true\n")?;
         let v2 = s.push("v2").await?;
         let bad = s.registry().push(&ImageSpec::new("bad").fault(ImageFault::NotReady)).await?;
         let (on, brief) = (json!({"watchdog": true}), json!({"rebootTimeoutSeconds": 5}));
@@ -44,13 +47,14 @@ fn the_watchdog_leaves_nothing_behind_and_needs_baked_units_where_etc_is_transie
 
         let history = s.history().await?;
         assert!(history.host_events("soft-1").any(|(_, event)| matches!(event, HostEvent::Booted { soft: true, .. })));
-        for (node, rollbacks) in [("good-1", 0), ("soft-1", 1), ("transient-1", 0), ("baked-1", 1)] {
+        for (node, rollbacks) in [("good-1", 0), ("soft-1", 1), ("transient-1", 0), ("transient-2", 0), ("baked-1", 1)]
+        {
             ensure_no_watchdog(s, node).await?;
             assert_eq!((history.reboots(node), toggles(&history, node)), (1 + rollbacks, rollbacks), "{node}");
             let mut before_drain = versions(&history, node).take_while(|(_, node)| !node.is_cordoned());
             let warned =
                 before_drain.any(|(_, node)| node.ours("message").contains("cannot be armed: /etc is transient"));
-            assert_eq!(warned, node == "transient-1", "{node}");
+            assert_eq!(warned, node.starts_with("transient"), "{node}");
         }
         Ok(())
     });

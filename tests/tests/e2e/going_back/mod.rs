@@ -5,4 +5,4 @@ mod host_watchdog;
 mod node_rollback;
 mod pool_rollback;
 mod unhealthy_canary;
-mod way_back;
+pub mod way_back;

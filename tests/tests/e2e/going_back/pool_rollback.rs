@@ -49,7 +49,11 @@ fn a_rejected_digest_sends_the_pool_back_without_a_registry_until_the_tag_moves_
         s.wait_rolled_out(POOL, &move_tag("v3").await?).await?;
         let history = s.history().await?;
         for node in ["n-1", "n-2"] {
-            assert_eq!((s.booted(node)?.as_str(), history.reboots(node)), ("v3", 3), "{node}");
+            assert_eq!(
+                (s.booted(node)?.as_str(), history.reboots(node), toggles(&history, node)),
+                ("v3", 3, 1),
+                "{node}"
+            );
         }
         ensure_spec_untouched(s, &created).await
     });

@@ -43,7 +43,10 @@ pub async fn is_active(s: &Scenario, node: &str, unit: &str) -> Result<bool> {
 
 pub async fn ensure_no_watchdog(s: &Scenario, node: &str) -> Result<()> {
     let root = s.machine(node)?.host().root();
-    ensure!(!root.join("var/lib/bootc-rollout").exists(), "{node} has the watchdog's state");
+    for file in ["var/lib/bootc-rollout/armed", "var/lib/bootc-rollout/watchdog.sh", "run/bootc-rollout-watchdog.json"]
+    {
+        ensure!(!root.join(file).exists(), "{node} has /{file}");
+    }
     for unit in WATCHDOG_UNITS {
         for directory in ["etc/systemd/system", "etc/systemd/system/timers.target.wants"] {
             ensure!(root.join(directory).join(unit).symlink_metadata().is_err(), "{node} has /{directory}/{unit}");

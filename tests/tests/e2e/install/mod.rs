@@ -6,4 +6,4 @@ mod cleanup;
 mod helm_release;
 mod neighbours;
 mod newer_formats;
-mod shell;
+pub mod shell;

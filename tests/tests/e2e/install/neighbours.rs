@@ -29,13 +29,12 @@ async fn wait_note(s: &Scenario, node: &str, words: &str, present: bool) -> Resu
 
 #[test]
 fn we_wait_for_bootc_operator_to_go_and_name_the_other_updaters_without_setting_them_off() {
-    let nodes = ["kured", "timer"].map(|name| NodeSpec::new(name).label("bootc.dev/managed", "")).to_vec();
+    let nodes = ["kured", "flagged"].map(|name| NodeSpec::new(name).label("bootc.dev/managed", "")).to_vec();
     // As in production, so that no poll shows the agent a reboot flag that appears while it is idle.
     let agent_args = vec!["--bootc-poll-interval=5m".to_owned()];
     scenario(Options { nodes, agent_args, coordinator: false, ..Options::default() }, async |s| {
         let flag = |node| anyhow::Ok(s.machine(node)?.host().root().join(REBOOT_FLAG));
-        std::fs::write(flag("timer")?, "")?;
-        s.machine("timer")?.host().set_faults(|faults| faults.update_timer_active = true)?;
+        std::fs::write(flag("flagged")?, "")?;
         s.run_pod("kured", "kured", json!({"labels": {"name": "kured"}})).await?;
         let operator = json!({"labels": {"app.kubernetes.io/name": "bootc-operator"}});
         s.run_pod("operator", "kured", operator.clone()).await?;
@@ -60,11 +59,10 @@ fn we_wait_for_bootc_operator_to_go_and_name_the_other_updaters_without_setting_
         s.delete(Kind::Pod, "operator").await?;
         s.wait(Kind::Crd, CRD, "our schema", |crd| !crd.ours("crd-revision").is_empty()).await?;
         wait_note(s, "kured", "managed by kured", true).await?;
-        wait_note(s, "timer", "bootc-fetch-apply-updates.timer is active", true).await?;
         assert!(!flag("kured")?.exists(), "our staging would set kured off");
 
-        s.run_pod("daemon", "timer", operator).await?;
-        wait_note(s, "timer", "managed by bootc-operator", true).await?;
+        s.run_pod("daemon", "flagged", operator).await?;
+        wait_note(s, "flagged", "managed by bootc-operator", true).await?;
         s.annotate(Kind::Node, "kured", "machineconfiguration.openshift.io/currentConfig", Some("a")).await?;
         wait_note(s, "kured", "Machine Config Operator", true).await?;
         s.delete(Kind::Pod, "kured").await?;
@@ -74,7 +72,7 @@ fn we_wait_for_bootc_operator_to_go_and_name_the_other_updaters_without_setting_
         s.delete(Kind::Pool, POOL).await?;
         s.wait_gone(Kind::Pool, POOL).await?;
         s.ensure_no_trace().await?;
-        assert!(flag("timer")?.exists(), "someone else's request for a reboot was dropped");
+        assert!(flag("flagged")?.exists(), "someone else's request for a reboot was dropped");
         Ok(())
     });
 }

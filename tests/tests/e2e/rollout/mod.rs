@@ -3,7 +3,7 @@
 mod bad_input;
 mod command_line;
 mod daemons;
-mod evidence;
+pub mod evidence;
 mod membership;
 mod one_update;
 mod pace;

@@ -69,6 +69,33 @@ fn a_pull_secret_joins_the_hosts_own_credentials_for_as_long_as_the_pool_names_i
 }
 
 #[test]
+fn nothing_of_the_hosts_beats_the_pools_login_and_an_empty_one_hides_nothing() {
+    scenario(cluster_of(["narrower", "helper", "empty"].map(loner)), async |s| {
+        let (right, wrong) = (Credentials::new("robot", "the-right-password"), Credentials::new("host", "a-stale-one"));
+        let (v2, registry) = (s.push("v2").await?, s.registry().address().to_string());
+        let reference = v2.reference();
+        let repository = reference.split('@').next().context("no repository")?;
+        s.registry().set_auth(RegistryAuth::Basic(right.clone()));
+        put_secret(s, "pull", &right).await?;
+        let config = json!({"auths": {&registry: {}}}).to_string();
+        s.create(Kind::Secret, json!({"metadata": {"name": "empty"}, "stringData": {".dockerconfigjson": config}}))
+            .await?;
+        for (node, secret, own) in [
+            ("narrower", "pull", json!({"auths": {repository: {"auth": encoded(&wrong)}}})),
+            ("helper", "pull", json!({"credHelpers": {&registry: "cloud"}})),
+            ("empty", "empty", json!({"auths": {&registry: {"auth": encoded(&right)}}})),
+        ] {
+            fs::write(s.machine(node)?.host().root().join("etc/ostree/auth.json"), own.to_string())?;
+            let mut spec = secret_ref(secret);
+            spec["rollout"] = no_slots()["rollout"].take();
+            create_pool_for(s, node, &reference, spec).await?;
+            wait_staged(s, node, &v2).await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn expired_credentials_are_reported_by_their_source_and_new_ones_work_without_a_restart() {
     scenario(cluster_of(["with-secret", "with-own"].map(loner)), async |s| {
         let (old, new) = (Credentials::new("robot", "expired-password"), Credentials::new("robot", "fresh-password"));

@@ -7,7 +7,7 @@ fn a_reboot_is_soft_only_where_pool_image_and_host_all_allow_it() {
     let mut nodes =
         ["soft", "new-kernel", "old-systemd", "old-bootc", "cannot-prepare"].map(|name| node_in(POOL, name));
     nodes[1].image = "old-kernel".into();
-    nodes[3].host.old_bootc = true;
+    nodes[3].host.bootc_version = [1, 6, 0];
     let options = Options {
         images: vec![ImageSpec::new(FIRST_IMAGE), ImageSpec::new("old-kernel").kernel("5.14")],
         ..cluster_of(nodes.into_iter().chain([loner("by-default")]))

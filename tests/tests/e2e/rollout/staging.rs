@@ -62,6 +62,7 @@ fn a_pull_outlives_its_agent_but_not_its_target_and_a_failed_one_leaves_nothing(
     nodes[2].agent_args.push("--staging-backoff=1h".into());
     scenario(cluster_of(nodes), async |s| {
         let (v2, v3) = (s.push("v2").await?, s.push("v3").await?);
+        let reboot_flag = s.machine("retargeted")?.host().root().join("run/reboot-required");
         let broken = s.registry().push(&ImageSpec::new("broken").fault(ImageFault::BoundImageFails)).await?;
         create_pool_for(s, "bound-image", &broken.reference(), json!({})).await?;
         for name in ["restarted", "retargeted"] {
@@ -84,6 +85,8 @@ fn a_pull_outlives_its_agent_but_not_its_target_and_a_failed_one_leaves_nothing(
         wait_staged(s, "restarted", &v2).await?;
         assert_eq!(pulls(s, "restarted")?, [v2.reference()]);
 
+        // Someone else asks for a reboot in mid-pull.
+        std::fs::write(&reboot_flag, "")?;
         edit(s, "retargeted", json!({"image": {"ref": v3.reference()}})).await?;
         wait_pulls(s, "retargeted", 2).await?;
         set_faults(s, "retargeted", |faults| faults.hold_pulls = false)?;
@@ -94,6 +97,7 @@ fn a_pull_outlives_its_agent_but_not_its_target_and_a_failed_one_leaves_nothing(
             matches!(&event.kind, HostEventKind::Deployments { staged: Some(it), .. } if it.digest == v2.digest)
         });
         assert!(!staged_v2, "the abandoned pull went on");
+        assert!(reboot_flag.exists(), "it took another's reboot flag with it");
 
         assert_eq!(wait_message(s, "bound-image", "bound images").await?.ours("reason"), "StagingFailed");
         until("the image to be discarded", async || Ok(s.host_status("bound-image")?["staged"].is_null())).await?;
@@ -141,23 +145,17 @@ fn changes_made_by_hand_are_noticed_and_put_right() {
 }
 
 #[test]
-fn a_hosts_signature_check_is_kept_and_its_update_timer_is_mentioned() {
-    let mut nodes = ["enforcing", "timer"].map(NodeSpec::new);
+fn a_hosts_signature_check_is_kept() {
+    let mut nodes = ["enforcing", "lenient"].map(NodeSpec::new);
     nodes[0].host.enforce_sigpolicy = true;
     scenario(cluster_of(nodes), async |s| {
         let signature =
             |node| Ok::<_, anyhow::Error>(s.host_status(node)?["booted"]["image"]["image"]["signature"].clone());
         let (v2, before) = (s.push("v2").await?, signature("enforcing")?);
         assert_ne!(before, Value::Null);
-        set_faults(s, "timer", |faults| faults.update_timer_active = true)?;
         s.create_pool(&v2.reference(), json!({"rollout": {"maxUnavailable": 2}})).await?;
         s.wait_rolled_out(POOL, &v2).await?;
-        assert_eq!([signature("enforcing")?, signature("timer")?], [before, Value::Null]);
-
-        const TIMER: &str = "bootc-fetch-apply-updates.timer";
-        wait_message(s, "timer", TIMER).await?;
-        assert!(!s.get(Kind::Node, "enforcing").await?.ours("message").contains(TIMER));
-        set_faults(s, "timer", |faults| faults.update_timer_active = false)?;
-        s.wait(Kind::Node, "timer", "the note to go", |node| !node.ours("message").contains(TIMER)).await.map(drop)
+        assert_eq!([signature("enforcing")?, signature("lenient")?], [before, Value::Null]);
+        Ok(())
     });
 }

@@ -79,8 +79,11 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
         sweep.change(&apis.pools, &pool, "remove our finalizer from", without_finalizer).await?;
     }
 
-    say("Hosts that bootc-rollout updated stay pinned to their digest, and will not update again by themselves. \
-         `kubectl bootc cleanup --show-unpin` gives each one's command to follow its earlier tag.");
+    say(format!(
+        "Hosts that bootc-rollout updated stay pinned to their digest, and will not update again by themselves. \
+         `kubectl bootc cleanup --show-unpin` gives each one's command to follow its earlier tag. Where no agent \
+         saw the node leave its pool, bootc's own update timer stays held until /{IN_POOL_FILE} is removed."
+    ));
 
     let unreadable_nodes =
         nodes.iter().filter(|node| matches!(node.ours.record, Stored::Unreadable(_))).map(|node| &node.id.name);
@@ -104,10 +107,8 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
     if sweep.done == 0 {
         say("Nothing of bootc-rollout's is left to undo.");
     } else if nodes.iter().any(|node| node.record().is_some()) {
-        say(format!(
-            "Hosts cannot be reached from here. A locked image and copied credentials go with a host's next full \
-             reboot. bootc's own update timer stays held until /{IN_POOL_FILE} is removed, as unpinning does."
-        ));
+        say("Hosts cannot be reached from here. \
+             A locked image and copied credentials go with a host's next full reboot.");
     }
     Ok(())
 }
@@ -116,7 +117,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
 fn show_unpin(nodes: &[Node]) {
     say("# Warning: each command stages the image that the host's earlier tag points at now. Its next reboot applies");
     say("# that, and bootc-fetch-apply-updates.timer, where it is enabled, will reboot the node without a drain.");
-    say("# Take a node out of its pool first. A host without the script was never pinned, or followed no tag.");
+    say("# Take a node out of its pool first. On a pinned host without the script, run: bootc switch REPOSITORY:TAG");
     for node in nodes {
         say(on_host(&node.id.name, &format!("sh /{UNPIN_SCRIPT}")));
     }

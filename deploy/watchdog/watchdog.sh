@@ -10,7 +10,7 @@ root=${PWD%/var/lib/bootc-rollout}
 
 # Under SELinux, bootc gets its rights only when systemd itself starts it.
 as_unit() {
-    systemd-run --quiet --collect --property=Type=oneshot "$@"
+    systemd-run --quiet --collect --property=Type=oneshot --property=StandardError=journal "$@"
 }
 
 # Sets booted, previous, queued and composefs from `bootc status`. The JSON is split at its

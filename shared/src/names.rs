@@ -32,6 +32,6 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// On a host, below its root: while this file is there, bootc's own update timer does nothing.
-pub const IN_POOL_FILE: &str = "var/lib/bootc-rollout/in-pool";
+pub const IN_POOL_FILE: &str = "var/lib/bootc-rollout-host/in-pool";
 /// On a host, below its root: makes it follow its earlier tag again.
-pub const UNPIN_SCRIPT: &str = "var/lib/bootc-rollout/unpin.sh";
+pub const UNPIN_SCRIPT: &str = "var/lib/bootc-rollout-host/unpin.sh";

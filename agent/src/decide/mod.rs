@@ -109,8 +109,9 @@ pub fn decide(seen: &Snapshot, memory: &Memory, timers: &Timers, now: Timestamp)
         if pass.record.update.is_none() {
             pass.rest();
             pass.keep_locked();
-        } else if pass.pool().is_some() {
-            // A transient `/etc` has lost the hold in the reboot.
+        }
+        // Last, so that a host on which it fails still locks its image and answers its slots.
+        if pass.pool().is_some() {
             pass.suspend_own_updates();
         }
     }

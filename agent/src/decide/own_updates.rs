@@ -6,7 +6,7 @@ use super::Pass;
 use crate::host::{HostAction, Unpin, UpdateTimer};
 
 impl Pass<'_> {
-    /// Comes before the first pull, which the timer could apply and which ends the following of the tag.
+    /// No pull starts before this is done: the timer could apply it, and it ends the following of the tag.
     pub(super) fn suspend_own_updates(&mut self) {
         let host = &self.seen.host;
         if self.booted().is_err_and(|cause| cause.reason == Reason::NotBootcHost) {
@@ -27,12 +27,6 @@ impl Pass<'_> {
     /// For a host that has nothing of ours to discard. The pin stays: lifting it would stage an image.
     pub(super) fn resume_own_updates(&mut self) {
         let host = &self.seen.host;
-        let unsure =
-            host.facts.as_ref().is_err_and(|it| matches!(it.reason, Reason::HostBusy | Reason::HostUnreadable));
-        // What composefs has staged cannot be discarded, and the timer would reboot into it.
-        if unsure || self.staged().is_some_and(|staged| staged.composefs) {
-            return;
-        }
         if matches!(host.update_timer, UpdateTimer::Held | UpdateTimer::PartlyHeld) {
             self.act_on_host(HostAction::ReleaseUpdateTimer);
         }

@@ -10,8 +10,9 @@ use bootc_shared::{
 use super::Pass;
 use crate::host::{HostAction, Progress, Staging, Unit};
 
-/// After so many failures in a row, a rollback deployment that has the image serves instead.
-const PULLS_BEFORE_ROLLBACK: u32 = 3;
+/// After so many failures in a row, a rollback deployment that has the image serves instead. They take a few minutes,
+/// so that a registry's hiccup does not bring an old `/etc` back.
+const PULLS_BEFORE_ROLLBACK: u32 = 6;
 
 /// How bootc and containers/image word a refusal. The bare words turn up in URLs, names and TLS errors.
 const REFUSALS: [&str; 8] = [
@@ -57,22 +58,27 @@ impl Pass<'_> {
                 missing_platform(&ours.image, architecture)
             }
             (_, Some(_), _) => {
-                let staged = Staging { progress: Progress::Staged, attempts: 0, failure: None, ..ours.clone() };
+                let staged =
+                    Staging { progress: Progress::Staged, attempts: 0, failure: None, refused: false, ..ours.clone() };
                 return self.act_on_host(HostAction::Remember(Some(staged)));
             }
         };
         let attempts = ours.attempts.saturating_add(1);
         let wait =
             |attempts| after(self.clock.now, self.memory.jittered(doubled(self.timers.staging_backoff, attempts)));
-        let progress = if attempts >= PULLS_BEFORE_ROLLBACK && !refused && self.on_disk(pool, goal).is_some() {
-            Progress::OnDisk { retry: Some(wait(u32::MAX)) }
-        } else {
-            Progress::Failed { until: wait(attempts) }
-        };
+        let refused = refused || ours.refused;
+        let was_good = pool.last_good.iter().chain(&pool.previous_good).any(|good| goal.includes(good.digest()));
+        let progress =
+            if attempts >= PULLS_BEFORE_ROLLBACK && was_good && !refused && self.on_disk(pool, goal).is_some() {
+                Progress::OnDisk { retry: Some(wait(u32::MAX)) }
+            } else {
+                Progress::Failed { until: wait(attempts) }
+            };
         self.act_on_host(HostAction::Remember(Some(Staging {
             progress,
             attempts,
             failure: Some(failure),
+            refused,
             ..ours.clone()
         })));
     }

@@ -114,7 +114,6 @@ impl<'a> Pass<'a> {
         (self.ours.report.pool, self.ours.report.managed) = (Some(pool.name.clone()), true);
         self.forget_old_failures(pool);
         self.try_to_admit(pool);
-        self.suspend_own_updates();
         let gated = self.is_gated();
         let Some(goal) = pool.goal(gated) else { return };
         self.ours.report.desired_image = Some(goal.image.to_string());
@@ -188,7 +187,8 @@ impl<'a> Pass<'a> {
         self.say(Phase::Staged, blocker.unwrap_or_else(waiting));
         if self.relies_on_rollback() {
             self.add_note(
-                "It cannot be staged anew, so the host will boot its previous deployment, with that one's /etc.",
+                "It cannot be staged anew, so the host will boot its previous deployment, with that one's /etc, \
+                 and only the watchdog that it has.",
             );
         }
         self.note_ignored_annotations();

@@ -104,8 +104,14 @@ impl<'a> Pass<'a> {
             if self.unstage() {
                 self.may_pull(pool, goal, credentials)?;
                 let (image, progress) = (self.source(goal), Progress::Pulling);
-                let ours =
-                    Staging { image, progress, attempts: 0, failure: None, reboot_flag_before: host.reboot_flag };
+                let ours = Staging {
+                    image,
+                    progress,
+                    attempts: 0,
+                    failure: None,
+                    reboot_flag_before: host.reboot_flag,
+                    refused: false,
+                };
                 self.act_on_host(HostAction::Remember(Some(ours)));
             }
             return Err(pulling);
@@ -147,6 +153,7 @@ impl<'a> Pass<'a> {
                 return Ok(());
             }
             (Progress::Pulling, Unit::Absent, None) => {
+                self.suspend_own_updates();
                 // A switch without the flag would turn the host's signature check off.
                 let enforce_signatures =
                     pool.policy.require_signature || self.booted().is_ok_and(|booted| booted.enforces_signatures);

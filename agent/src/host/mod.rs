@@ -34,8 +34,8 @@ use self::{command::CommandError, systemd::STAGE_UNIT};
 use crate::flags::HostFlags;
 
 const STATE_DIRECTORY: &str = "run/bootc-rollout";
-/// Every deployment sees the same one.
-const PERSISTENT_DIRECTORY: &str = "var/lib/bootc-rollout";
+/// For what outlasts an update. The watchdog has a directory of its own, which is there only while it is.
+const PERSISTENT_DIRECTORY: &str = "var/lib/bootc-rollout-host";
 const STAGING_FILE: &str = "run/bootc-rollout/staging.json";
 const AUTH_FILE: &str = "run/ostree/auth.json";
 /// bootc writes it when it stages, and kured reboots a node that has it.
@@ -108,6 +108,9 @@ pub struct Staging {
     /// Someone else had asked for a reboot before this pull, so that flag is not ours to remove.
     #[serde(default)]
     pub reboot_flag_before: bool,
+    /// The host's signature policy has refused it since it was last staged.
+    #[serde(default, skip_serializing_if = "bootc_shared::stored::is_default")]
+    pub refused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]

@@ -3,8 +3,9 @@
 use anyhow::Context;
 use bootc_shared::image::Digest;
 
-use super::{Host, PERSISTENT_DIRECTORY};
+use super::Host;
 
+const STATE_DIRECTORY: &str = "var/lib/bootc-rollout";
 const STATE: &str = "var/lib/bootc-rollout/armed";
 const SCRIPT: (&str, &str) =
     ("var/lib/bootc-rollout/watchdog.sh", include_str!("../../../deploy/watchdog/watchdog.sh"));
@@ -45,8 +46,7 @@ pub struct Watchdog {
 
 impl Host {
     pub(super) fn watchdog(&self) -> anyhow::Result<Watchdog> {
-        let ours =
-            [STATE.to_owned(), SCRIPT.0.to_owned(), unit_path(TIMER), unit_path(SERVICE), format!("{WANTS}/{TIMER}")];
+        let ours = [STATE_DIRECTORY.to_owned(), unit_path(TIMER), unit_path(SERVICE), format!("{WANTS}/{TIMER}")];
         let is_baked = |base: &&str| self.exists(&format!("{base}/systemd/system/timers.target.wants/{TIMER}"));
         Ok(Watchdog {
             armed: self.read(STATE)?.map(Arming),
@@ -84,7 +84,7 @@ impl Host {
         for path in paths.into_iter().filter(|path| self.exists(path)) {
             self.write(path, None)?;
         }
-        self.prune(PERSISTENT_DIRECTORY);
+        self.prune(STATE_DIRECTORY);
         Ok(())
     }
 }

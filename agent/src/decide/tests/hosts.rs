@@ -7,7 +7,7 @@ use bootc_shared::{
 };
 
 use super::rig::{Change, Rig, deployment, digest, image};
-use crate::host::{HostAction, Unit, Unpin, UpdateTimer};
+use crate::host::{HostAction, HostView, Unit, Unpin, UpdateTimer};
 
 fn leave(rig: &mut Rig) {
     rig.seen.targets = Stored::Present(Targets::default());
@@ -34,14 +34,21 @@ fn when_the_update_timer_is_held() {
             true,
         ),
         ("out of the pool", leave, false),
-        ("with an image that cannot be discarded", |rig| (on_composefs(rig), leave(rig)).0, true),
+        (
+            "with a busy host",
+            |rig| (rig.seen.node.skip = true, rig.settle().seen.host.facts = HostView::default().facts, leave(rig)).0,
+            false,
+        ),
     ];
     for (case, change, held) in cases {
         let mut rig = Rig::new();
         assert_eq!(rig.until(|rig| rig.pulls() == 1).seen.host.update_timer, UpdateTimer::Held);
         change(rig.settle());
         while rig.step() {
-            assert!(rig.seen.host.update_timer != UpdateTimer::Free || rig.facts().status.staged.is_none(), "{case}");
+            assert!(
+                rig.seen.host.update_timer != UpdateTimer::Free || rig.seen.host.staging == Stored::Absent,
+                "{case}"
+            );
         }
         assert_eq!(rig.seen.host.update_timer == UpdateTimer::Held, held, "{case}");
     }
@@ -77,15 +84,20 @@ fn toggles(rig: &Rig) -> usize {
     rig.ran(|action| matches!(action, HostAction::RollBack { .. }))
 }
 
+/// Lets every backoff pass, up to the sixth pull.
+fn wait_out_pulls(rig: &mut Rig) -> &mut Rig {
+    [0, 3, 5, 10, 20, 40].into_iter().fold(rig, Rig::wait)
+}
+
 #[test]
 fn the_way_back_boots_the_rollback_deployment_only_if_it_cannot_be_staged() {
     let cases: [(&str, Change, _, _); _] = [
         ("with a registry", |_| {}, 1, 0),
-        ("without one", |rig| rig.pulls_fail = true, 3, 1),
+        ("without one", |rig| rig.pulls_fail = true, 6, 1),
         (
             "with one that returns in time",
-            |rig| (rig.pulls_fail = true, rig.settle().wait(60).wait(60).pulls_fail = false, _ = rig.wait(600)).0,
-            4,
+            |rig| (rig.pulls_fail = true, wait_out_pulls(rig).pulls_fail = false, _ = rig.wait(600)).0,
+            7,
             0,
         ),
         ("on composefs", on_composefs, 0, 1),
@@ -93,7 +105,7 @@ fn the_way_back_boots_the_rollback_deployment_only_if_it_cannot_be_staged() {
     for (case, change, pulls, rollbacks) in cases {
         let mut rig = retreating();
         change(&mut rig);
-        assert_eq!(rig.settle().wait(20).wait(20).says(), (Phase::Staged, Reason::WaitingForSlot), "{case}");
+        assert_eq!(wait_out_pulls(&mut rig).says(), (Phase::Staged, Reason::WaitingForSlot), "{case}");
         assert_eq!((rig.message().contains("previous deployment"), toggles(&rig)), (rollbacks == 1, 0), "{case}");
         rig.grant().settle().reboot(false).post_ready().settle();
         assert_eq!(rig.says(), (Phase::UpToDate, Reason::RunsLastGoodImage), "{case}");
@@ -103,22 +115,35 @@ fn the_way_back_boots_the_rollback_deployment_only_if_it_cannot_be_staged() {
 }
 
 #[test]
-fn the_rollback_deployment_is_no_way_around_a_signature_check() {
+fn when_the_rollback_deployment_will_not_do() {
     let cases: [(&str, Change, _); _] = [
         ("it is another image", |rig| rig.facts().status.rollback = Some(deployment(&image('c'), false)), "no route"),
+        ("it was never good", |rig| rig.pool().target = rig.pool().last_good.take(), "no route"),
         ("the pool checks", |rig| rig.pool().policy.require_signature = true, "no route"),
         ("the host checks", |rig| rig.facts().status.booted.as_mut().unwrap().enforces_signatures = true, "no route"),
-        ("the policy refuses it", |_| {}, "Source image rejected"),
+        ("the policy has refused it once", |_| {}, "Source image rejected"),
     ];
-    for (case, change, log) in cases {
+    for (case, change, first) in cases {
         let mut rig = retreating();
         change(&mut rig);
-        for pulls in 1..5 {
-            rig.until(|rig| rig.pulls() == pulls).seen.host.pull = Unit::Failed { log: log.into() };
+        for pulls in 1..8 {
+            let log = if pulls == 1 { first } else { "no route" }.into();
+            rig.until(|rig| rig.pulls() == pulls).seen.host.pull = Unit::Failed { log };
             assert_eq!(rig.settle().says(), (Phase::Staging, Reason::StagingFailed), "{case}");
-            rig.now += std::time::Duration::from_secs(60);
+            rig.now += std::time::Duration::from_secs(600);
         }
     }
+}
+
+#[test]
+fn a_hold_that_is_missing_does_not_keep_an_image_unlocked() {
+    let mut rig = Rig::new();
+    rig.settle().seen.host.update_timer = UpdateTimer::PartlyHeld;
+    rig.facts().status.staged = Some(deployment(&image('b'), false));
+    assert_eq!(
+        rig.until(|rig| rig.ran(|it| *it == HostAction::Lock) == 1).seen.host.update_timer,
+        UpdateTimer::PartlyHeld
+    );
 }
 
 #[test]

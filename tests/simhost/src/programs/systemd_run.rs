@@ -29,7 +29,7 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
 fn service(args: &Args, session: &Session) -> Result<Service> {
     let (by_hand, collect) = (session.by_hand, args.has("--collect"));
     let mut service = Service { start: vec![exec(&args.operands, false)?], by_hand, collect, ..Service::default() };
-    let mut oneshot = false;
+    let (mut oneshot, mut errors_apart) = (false, false);
     for property in args.values("--property") {
         match property.split_once('=') {
             Some(("Type", kind)) => oneshot = kind == "oneshot",
@@ -41,10 +41,12 @@ fn service(args: &Args, session: &Session) -> Result<Service> {
             Some(("StandardOutput", output)) if let Some(path) = output.strip_prefix("truncate:") => {
                 service.output = Some(unit_file::under_root(&session.store, path)?)
             }
+            Some(("StandardError", "journal")) => errors_apart = true,
             _ => bail!("Unknown assignment: {property}"),
         }
     }
     ensure!(oneshot, "only Type=oneshot is simulated");
+    ensure!(service.output.is_none() || errors_apart, "errors that follow the output into its file are not simulated");
     Ok(service)
 }
 

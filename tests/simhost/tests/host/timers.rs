@@ -82,7 +82,7 @@ fn bootcs_update_timer_applies_a_locked_image_unless_systemd_has_read_a_drop_in_
         f.switch(&f.v2);
         f.ok(crate::fixture::LOCK);
         f.write(&format!("{ETC}/bootc-fetch-apply-updates.service.d/a.conf"), held);
-        f.write(if in_pool { "var/lib/bootc-rollout/in-pool" } else { "var/lib/other" }, "");
+        f.write(if in_pool { "var/lib/bootc-rollout-host/in-pool" } else { "var/lib/other" }, "");
         if reloaded {
             f.ok("systemctl daemon-reload");
         }

@@ -11,15 +11,14 @@ pub const OUT_OF_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-loa
 pub const PROTECTION: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 /// Under a host's root.
-const HOST_FILES: [&str; 12] = [
+const HOST_FILES: [&str; 11] = [
     "run/bootc-rollout",
     "run/ostree/auth.json",
     "run/reboot-required",
     "run/nextroot",
     "run/bootc-rollout-watchdog.json",
-    "var/lib/bootc-rollout/armed",
-    "var/lib/bootc-rollout/in-pool",
-    "var/lib/bootc-rollout/watchdog.sh",
+    "var/lib/bootc-rollout",
+    "var/lib/bootc-rollout-host/in-pool",
     "etc/systemd/system/bootc-fetch-apply-updates.service.d",
     "etc/systemd/system/bootc-rollout-watchdog.service",
     "etc/systemd/system/bootc-rollout-watchdog.timer",

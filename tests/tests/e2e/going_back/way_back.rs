@@ -43,8 +43,7 @@ pub async fn is_active(s: &Scenario, node: &str, unit: &str) -> Result<bool> {
 
 pub async fn ensure_no_watchdog(s: &Scenario, node: &str) -> Result<()> {
     let root = s.machine(node)?.host().root();
-    for file in ["var/lib/bootc-rollout/armed", "var/lib/bootc-rollout/watchdog.sh", "run/bootc-rollout-watchdog.json"]
-    {
+    for file in ["var/lib/bootc-rollout", "run/bootc-rollout-watchdog.json"] {
         ensure!(!root.join(file).exists(), "{node} has /{file}");
     }
     for unit in WATCHDOG_UNITS {

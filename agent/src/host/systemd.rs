@@ -142,9 +142,9 @@ fn gist(journal: &str) -> String {
         ["Start", "Stopp", "Finished ", "Failed to start "].iter().any(|start| line.starts_with(start))
             || line.contains(".service: ")
     };
-    // Our unit tries to lock even when the switch has staged nothing.
-    let lines: Vec<_> =
-        journal.lines().filter(|line| !is_systemds(line) && *line != "error: No staged deployment").collect();
+    // Our unit tries to lock however the switch has ended.
+    let is_the_locks = |line: &str| line == "error: No staged deployment" || line.ends_with(" finalization locked");
+    let lines: Vec<_> = journal.lines().filter(|line| !is_systemds(line) && !is_the_locks(line)).collect();
     let text = lines[lines.len().saturating_sub(5)..].join(" ");
     let start = text.char_indices().rev().nth(600).map_or(0, |(index, _)| index);
     one_line(&text[start..], 601)
@@ -155,7 +155,7 @@ mod tests {
     #[test]
     fn the_gist_of_a_journal_is_what_the_command_said() {
         let journal = "Stopping a.service - A...\nerror: No space left\na.service: Failed with result \
-                       'exit-code'.\nStopped a.service - A.\n";
+                       'exit-code'.\nStaged deployment is now finalization locked\nStopped a.service - A.\n";
         assert_eq!(super::gist(journal), "error: No space left");
     }
 }

@@ -56,7 +56,8 @@ impl Registry {
         for (key, value) in labels {
             all[format!("testbed.bootc.dev/{key}")] = json!(value);
         }
-        let config = self.put(&json!({"architecture": "amd64", "config": {"Labels": all}}));
+        let created = "0001-01-01T00:00:00Z";
+        let config = self.put(&json!({"architecture": "amd64", "created": created, "config": {"Labels": all}}));
         let manifest = json!({"config": {"digest": config}});
         self.content().documents.insert(name.to_owned(), manifest.to_string());
         format!("{}/os@{}", self.address, self.put(&manifest))

@@ -57,4 +57,4 @@ pub use crate::registry::{
     Credentials, Image, ImageFault, ImageSpec, Registry, RegistryAuth, RegistryFault, RegistryRequest, RequestKind,
 };
 pub use crate::testbed::{Options, Testbed};
-pub use crate::tools::Tools;
+pub use crate::tools::{Tools, cache_dir};

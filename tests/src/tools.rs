@@ -81,7 +81,8 @@ pub(crate) async fn karpenter() -> Result<PathBuf> {
     Ok(String::from_utf8(output.stdout)?.trim_end().into())
 }
 
-fn cache_dir() -> Result<PathBuf> {
+/// Where the tests keep what is slow to make.
+pub fn cache_dir() -> Result<PathBuf> {
     let absolute = |name| Some(PathBuf::from(env::var_os(name)?)).filter(|dir| dir.is_absolute());
     let cache = absolute("XDG_CACHE_HOME")
         .or_else(|| Some(env::home_dir()?.join(".cache")))

@@ -33,7 +33,7 @@ pub struct Registry {
     proxy: Arc<Proxy>,
     direct: Client,
     _crane: Process,
-    _crane_port: Port,
+    crane_port: Port,
 }
 
 impl Registry {
@@ -48,12 +48,17 @@ impl Registry {
         })
         .await?;
         let (proxy, address) = Proxy::start(runtime, port.address())?;
-        Ok(Self { address, proxy, direct: net::http_client(port.address())?, _crane: crane, _crane_port: port })
+        Ok(Self { address, proxy, direct: net::http_client(port.address())?, _crane: crane, crane_port: port })
     }
 
     /// The registry's host and port, as an `auth.json` names it.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The address behind the proxy, for pushes that are too large for it.
+    pub fn direct_address(&self) -> SocketAddr {
+        self.crane_port.address()
     }
 
     /// `<address>/os`, which holds every image.

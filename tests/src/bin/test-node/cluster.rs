@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use testbed::{GATE_TAINT, Image, ImageSpec, NAMESPACE, Testbed};
+use testbed::{GATE_TAINT, NAMESPACE, Testbed};
 
 use crate::guest::{NODE, PATIENCE};
 
@@ -30,6 +30,24 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: frozen-status}
 spec: {policyName: frozen-status, validationActions: [Deny]}
 ";
+
+/// The guest has no pod network.
+const WORKLOAD: &str = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      hostNetwork: true
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 1
+      containers: [{name: web, image: 'pause:1'}]
+";
+
+const POOL: &str = "workers";
 
 /// The guest's Node; all defaults until it has registered.
 #[derive(Debug, Default)]
@@ -112,19 +130,64 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
-    /// Pushes an image and makes it the pool's, with the rest of `spec`.
-    pub async fn roll_out(&self, image: ImageSpec, mut spec: Value) -> Result<Image> {
-        let image = self.testbed.registry().push(&image).await?;
+    pub async fn deploy_workload(&self) -> Result<()> {
+        self.testbed.apply(WORKLOAD).await
+    }
+
+    /// The names of the workload's pods that are bound to the node.
+    pub async fn workload(&self) -> Result<Vec<String>> {
+        Ok(self.workload_where(&format!("spec.nodeName={NODE}")).await?.iter().map(Pod::name_any).collect())
+    }
+
+    /// Waits for a running pod of the workload, and gives its name.
+    pub async fn workload_runs(&self) -> Result<String> {
+        let running = poll(async || Ok(self.workload_where("status.phase=Running").await?.first().map(Pod::name_any)));
+        running.await.context("waiting for the workload to run")
+    }
+
+    async fn workload_where(&self, fields: &str) -> Result<Vec<Pod>> {
+        let pods = Api::<Pod>::default_namespaced(self.testbed.client());
+        Ok(pods.list(&ListParams::default().labels("app=web").fields(fields)).await?.items)
+    }
+
+    pub async fn remove_workload(&self) -> Result<()> {
+        Api::<Deployment>::default_namespaced(self.testbed.client()).delete("web", &DeleteParams::default()).await?;
+        Ok(())
+    }
+
+    /// Makes `reference` the pool's image, with the rest of `spec`.
+    pub async fn roll_out(&self, reference: &str, mut spec: Value) -> Result<()> {
         spec["nodeSelector"] = json!({"matchLabels": {"role": "worker"}});
-        spec["image"] = json!({"ref": image.reference()});
+        spec["image"] = json!({"ref": reference});
         let pool = json!({
             "apiVersion": "node.bootc.dev/v1alpha1",
             "kind": "BootcNodePool",
-            "metadata": {"name": "workers"},
+            "metadata": {"name": POOL},
             "spec": spec,
         });
-        self.testbed.apply(&pool.to_string()).await?;
-        Ok(image)
+        self.testbed.apply(&pool.to_string()).await
+    }
+
+    /// Waits until the pool has deployed `digest`, and so knows it as a good image.
+    pub async fn deployed(&self, digest: &str) -> Result<()> {
+        let is_it = |pool: DynamicObject| (pool.data["status"]["deployedDigest"] == digest).then_some(());
+        poll(async || Ok(is_it(self.pools().get(POOL).await?))).await.context("waiting for the pool's deployedDigest")
+    }
+
+    pub async fn reject(&self, digest: &str) -> Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {"bootc.dev/rejected": digest}}}));
+        self.pools().patch(POOL, &PatchParams::default(), &patch).await?;
+        Ok(())
+    }
+
+    pub async fn delete_pool(&self) -> Result<()> {
+        self.pools().delete(POOL, &DeleteParams::default()).await?;
+        Ok(())
+    }
+
+    fn pools(&self) -> Api<DynamicObject> {
+        let kind = GroupVersionKind::gvk("node.bootc.dev", "v1alpha1", "BootcNodePool");
+        Api::all_with(self.testbed.client(), &ApiResource::from_gvk(&kind))
     }
 }
 

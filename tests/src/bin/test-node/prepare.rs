@@ -1,22 +1,20 @@
-//! What the guest needs before it boots: its disk, its credentials and its images.
+//! What the guest needs before it boots: programs on this machine, credentials, and the images of its pods.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use testbed::{FIRST_IMAGE, ImageSpec, NAMESPACE, Testbed};
+use testbed::{NAMESPACE, Testbed};
 use tokio::process::Command;
 
 use crate::guest::{Forward, NODE};
 
-const ASSEMBLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/node/assemble.sh");
 /// The `kubernetes` Service's address, so that pods need no kube-proxy.
 const API_SERVER: &str = "10.0.0.1:443";
 /// The guest's `bootc` and its containerd have this address too.
-const REGISTRY: &str = "10.0.0.4:80";
+pub const REGISTRY: &str = "10.0.0.4";
 
 /// Each program, with its Debian package.
 const PROGRAMS: [(&str, &str); 6] = [
@@ -29,7 +27,7 @@ const PROGRAMS: [(&str, &str); 6] = [
 ];
 
 /// A user's `PATH` lacks the directory of `mkfs.ext4`.
-fn search_path() -> String {
+pub fn search_path() -> String {
     format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
 }
 
@@ -42,30 +40,14 @@ pub fn check_programs() -> Result<()> {
     Ok(())
 }
 
-/// Fills `dir` and the registry, and says which ports the guest must reach.
-pub async fn everything(testbed: &Testbed, image: &Path, dir: &Path) -> Result<[Forward; 2]> {
-    let files = dir.join("files");
-    for directory in ["etc/kubernetes", "usr/local/bin", "var/lib/test-node"] {
-        fs::create_dir_all(files.join(directory))?;
-    }
-    fs::copy(testbed.control_plane().tools().path("kubelet"), files.join("usr/local/bin/kubelet"))?;
-    let api_server = give_access(testbed, &files.join("etc/kubernetes/kubeconfig")).await?;
-    let booted = json!({"image": {
-        "image": {"image": testbed.registry().tagged(FIRST_IMAGE), "transport": "registry"},
-        "imageDigest": ImageSpec::new(FIRST_IMAGE).digest(),
-        "version": FIRST_IMAGE,
-    }});
-    let status = json!({"booted": booted, "staged": null, "rollback": null, "rollbackQueued": false});
-    fs::write(files.join("var/lib/test-node/status.json"), status.to_string())?;
-
-    println!("\nMaking the guest's disk. The first time, that downloads Debian.");
-    run(Command::new(ASSEMBLE).arg(dir).env("PATH", search_path())).await?;
-    push_images(testbed, image, dir).await?;
-    Ok([Forward { from: API_SERVER, to: api_server }, Forward { from: REGISTRY, to: testbed.registry().address() }])
+/// What leads from the guest to the testbed.
+pub struct Access {
+    pub forwards: [Forward; 2],
+    /// The kubelet's.
+    pub kubeconfig: String,
 }
 
-/// Writes the kubelet's kubeconfig, and gives the API server's address.
-async fn give_access(testbed: &Testbed, kubeconfig: &Path) -> Result<SocketAddr> {
+pub async fn access(testbed: &Testbed) -> Result<Access> {
     let mut config: Value = serde_json::from_slice(&fs::read(testbed.control_plane().kubeconfig())?)?;
     let cluster = &mut config["clusters"][0]["cluster"];
     let field = |key: &str| cluster[key].as_str().with_context(|| format!("the testbed's kubeconfig has no {key}"));
@@ -76,23 +58,29 @@ async fn give_access(testbed: &Testbed, kubeconfig: &Path) -> Result<SocketAddr>
     let user = &mut config["users"][0]["user"];
     user["as"] = format!("system:node:{NODE}").into();
     user["as-groups"] = json!(["system:nodes"]);
-    fs::write(kubeconfig, config.to_string())?;
 
     // Every pod mounts this, and the controller that publishes it is off.
     let metadata = json!({"name": "kube-root-ca.crt", "namespace": NAMESPACE});
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ca.crt": authority}});
     testbed.apply(&map.to_string()).await?;
-    Ok(address)
+    let forwards = [
+        Forward { from: API_SERVER.to_owned(), to: address },
+        Forward { from: format!("{REGISTRY}:80"), to: testbed.registry().address() },
+    ];
+    Ok(Access { forwards, kubeconfig: config.to_string() })
 }
 
-async fn push_images(testbed: &Testbed, image: &Path, dir: &Path) -> Result<()> {
-    let crane = || {
-        let mut command = Command::new(testbed.control_plane().tools().path("crane"));
-        command.env_clear().current_dir(dir);
-        command
-    };
+pub fn crane(testbed: &Testbed, dir: &Path) -> Command {
+    let mut command = Command::new(testbed.control_plane().tools().path("crane"));
+    command.env_clear().current_dir(dir);
+    command
+}
+
+/// Pushes the archive `image`, and the pause image whose layer is in `dir`.
+pub async fn push_pod_images(testbed: &Testbed, image: &Path, dir: &Path) -> Result<()> {
+    let crane = || crane(testbed, dir);
     // A runtime looks for a bare name under `library/`.
-    let library = format!("{}/library", testbed.registry().address());
+    let library = format!("{}/library", testbed.registry().direct_address());
     let (pause, ours) =
         (format!("{library}/pause:1"), format!("{library}/bootc-rollout:{}", env!("CARGO_PKG_VERSION")));
     run(crane().args(["append", "--oci-empty-base", "--new_layer=pause.tar", "--new_tag", &pause])).await?;
@@ -100,12 +88,13 @@ async fn push_images(testbed: &Testbed, image: &Path, dir: &Path) -> Result<()> 
     let layout = dir.join("image");
     fs::create_dir(&layout)?;
     run(Command::new("tar").arg("-xf").arg(image).arg("-C").arg(&layout)).await?;
-    run(crane().arg("push").arg(&layout).arg(ours)).await
+    run(crane().arg("push").arg(&layout).arg(ours)).await.map(drop)
 }
 
-async fn run(command: &mut Command) -> Result<()> {
+/// What `command` prints. It must succeed.
+pub async fn run(command: &mut Command) -> Result<String> {
     let program = command.as_std().get_program().display().to_string();
     let output = command.kill_on_drop(true).output().await.with_context(|| format!("starting {program}"))?;
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

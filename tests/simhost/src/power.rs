@@ -125,8 +125,8 @@ fn go_off(store: &Store, state: &mut State, soft: bool) -> Result<()> {
     state.units.values().try_for_each(Unit::kill)?;
     // systemd carries failed units over a soft reboot, and ostree keeps what is staged in /run.
     state.units.retain(|_, unit| soft && unit.supervisor().is_none());
-    if !soft {
-        state.staged = None;
+    if !soft && let Some(staged) = state.staged.take() {
+        state.abandoned = Some(staged.entry);
     }
     set_next_root(store, state, None)
 }

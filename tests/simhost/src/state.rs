@@ -33,6 +33,8 @@ pub struct State {
     /// Why the last shutdown did not.
     pub finalize_error: Option<String>,
     pub last_serial: u32,
+    /// A staged deployment that a reboot lost. Its files stay until the next is staged.
+    pub abandoned: Option<Entry>,
     /// By the reference that each was pulled under, as it was typed.
     pub stored: BTreeMap<String, Image>,
     /// The drop-ins of bootc's update service by their paths, as systemd last read them.
@@ -55,6 +57,8 @@ pub enum Phase {
 pub struct Entry {
     /// Unique on its host, which tells two deployments of one image apart.
     pub serial: u32,
+    /// ostree's `deploySerial`, which counts the deployments of one image that are on disk.
+    pub copy: u32,
     /// `None` for a plain ostree deployment.
     pub origin: Option<Origin>,
     pub image: Image,
@@ -109,6 +113,7 @@ impl State {
             userspace_started: 0,
             booted: Entry {
                 serial: 0,
+                copy: 0,
                 origin: (!options.plain_ostree).then_some(origin),
                 image,
                 layered_packages: options.layered_packages,
@@ -120,6 +125,7 @@ impl State {
             finalized: None,
             finalize_error: None,
             last_serial: 0,
+            abandoned: None,
             switch: None,
             units: BTreeMap::new(),
             options,

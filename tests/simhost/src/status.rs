@@ -56,9 +56,6 @@ fn entry(state: &State, entry: &Entry, locked: bool) -> Value {
             "architecture": entry.image.architecture,
         })
     });
-    // ostree numbers the deployments of each commit apart.
-    let earlier_copies =
-        state.entries().filter(|other| other.image.digest == entry.image.digest && other.serial < entry.serial);
     let mut value = json!({
         "image": image,
         "cachedUpdate": null,
@@ -69,7 +66,7 @@ fn entry(state: &State, entry: &Entry, locked: bool) -> Value {
             "stateroot": "default",
             // A real commit is derived from the image, and its checksum is never the digest.
             "checksum": entry.image.digest.chars().rev().take(64).collect::<String>(),
-            "deploySerial": earlier_copies.count(),
+            "deploySerial": entry.copy,
         },
         "composefs": null,
     });

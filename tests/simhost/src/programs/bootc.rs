@@ -224,8 +224,11 @@ fn stage(session: &Session, origin: Origin, image: Image, locked: bool) -> Resul
     session.update(|state| {
         state.stored.insert(reference.clone(), image.clone());
         state.last_serial += 1;
+        let abandoned = state.abandoned.take();
+        let copies = state.entries().chain(&abandoned).filter(|other| other.image.digest == image.digest);
         let entry = Entry {
             serial: state.last_serial,
+            copy: copies.map(|other| other.copy + 1).max().unwrap_or(0),
             origin: Some(origin),
             image: image.clone(),
             // Whatever was layered is dropped without a word.

@@ -3,6 +3,7 @@
 mod fixture;
 mod pulling;
 mod rebooting;
+mod recordings;
 mod registry;
 mod staging;
 mod status;

@@ -123,6 +123,15 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
+    /// The agent turns to the rollback deployment only after several pulls have failed.
+    pub async fn shorten_backoff(&self) -> Result<()> {
+        let agent = json!({"name": "agent", "env": [{"name": "BOOTC_STAGING_BACKOFF", "value": "1s"}]});
+        let patch = Patch::Strategic(json!({"spec": {"template": {"spec": {"containers": [agent]}}}}));
+        let sets = Api::<DaemonSet>::namespaced(self.testbed.client(), NAMESPACE);
+        sets.patch("bootc-agent", &PatchParams::default(), &patch).await?;
+        Ok(())
+    }
+
     pub async fn freeze_status(&self, frozen: bool) -> Result<()> {
         let labels = json!({"testbed.bootc.dev/frozen": frozen.then_some("true")});
         let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));

@@ -17,6 +17,7 @@ impl Run<'_> {
         println!("\nWith the registry down, the pool's image is rejected");
         let (rejected, earlier) = (digest(&self.references[self.good])?.to_owned(), self.previous);
         self.cluster.deployed(&rejected).await?;
+        self.cluster.shorten_backoff().await?;
         self.set_registry_up(false);
         self.cluster.reject(&rejected).await?;
         self.guest.booted().await?;
@@ -70,7 +71,9 @@ impl Run<'_> {
         self.guest.until("systemd-inhibit --list | grep -q probe").await?;
         self.guest.run(&format!("! {REBOOT}")).await?;
         self.held("an inhibitor is held, and systemd refuses a plain reboot");
-        self.guest.expect(&format!("systemd-analyze verify {WATCHDOG_UNITS}"), "").await?;
+        // The image leaves dracut's own files out.
+        let remarks = self.guest.run(&format!("systemd-analyze verify {WATCHDOG_UNITS}")).await?;
+        ensure!(remarks.lines().all(|line| line.starts_with("dracut-")), "systemd-analyze verify says: {remarks}");
         self.held("systemd-analyze verify has nothing to say about the watchdog's units");
 
         self.booted_back_from("dead", "rescued").await?;

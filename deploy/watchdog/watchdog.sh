@@ -80,4 +80,5 @@ echo "The update to $armed_for was not confirmed within $seconds s; returning to
 # `bootc rollback` is a toggle.
 [ "$queued" != "$unqueued" ] || as_unit --unit=bootc-rollout-watchdog-rollback.service -- bootc rollback
 : >./armed
-systemctl reboot --ignore-inhibitors
+# Not through logind, which lets even root past an inhibitor only if polkit is there to agree.
+systemctl start reboot.target --job-mode=replace-irreversibly --no-block

@@ -227,7 +227,9 @@ impl Machine for Host {
             }
             HostAction::Unlock { staged, soft } => self.unlock(staged, *soft).await,
             HostAction::Reboot { past_inhibitors } => {
-                let arguments = if *past_inhibitors { &["reboot", "--ignore-inhibitors"][..] } else { &["reboot"] };
+                // logind lets even root past an inhibitor only if polkit is there to agree.
+                let without_logind = ["start", "reboot.target", "--job-mode=replace-irreversibly", "--no-block"];
+                let arguments = if *past_inhibitors { &without_logind[..] } else { &["reboot"] };
                 Ok(self.run("systemctl", arguments).await.map(drop)?)
             }
             HostAction::RollBack { failed, previous } => self.roll_back(failed, previous).await,

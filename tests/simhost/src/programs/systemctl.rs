@@ -1,4 +1,4 @@
-//! `systemctl show`, `stop`, `reset-failed`, `daemon-reload`, `reboot` and `soft-reboot`.
+//! `systemctl show`, `stop`, `reset-failed`, `daemon-reload`, `reboot`, `soft-reboot` and `start reboot.target`.
 
 use anyhow::{Result, bail, ensure};
 
@@ -19,7 +19,7 @@ type Properties = Vec<(&'static str, String)>;
 pub fn run(session: &Session, args: &[String]) -> Result<()> {
     let args = Args::parse(
         args,
-        &["--property|-p=", "--timestamp=", "--value", "--no-pager", "--quiet|-q", "--ignore-inhibitors"],
+        &["--property|-p=", "--timestamp=", "--value", "--no-pager", "--quiet|-q", "--job-mode=", "--no-block"],
     )?;
     match args.operands[..] {
         ["show"] => show(&args, manager_properties(session, args.value("--timestamp") == Some("unix"))?),
@@ -27,7 +27,8 @@ pub fn run(session: &Session, args: &[String]) -> Result<()> {
         ["stop", unit] => stop(session, unit)?,
         ["reset-failed", unit] => reset_failed(session, unit)?,
         ["daemon-reload"] => session.update(|state| update_timer::load(&session.store, state))?,
-        [verb @ ("reboot" | "soft-reboot")] => reboot(session, verb == "soft-reboot", args.has("--ignore-inhibitors"))?,
+        [verb @ ("reboot" | "soft-reboot")] => reboot(session, verb == "soft-reboot", false)?,
+        ["start", "reboot.target"] => reboot(session, false, true)?,
         _ => bail!("Unknown command verb or wrong number of arguments in {:?}", args.operands),
     }
     Ok(())

@@ -14,7 +14,8 @@ pub const TIMER: &str = "bootc-rollout-watchdog.timer";
 pub const SERVICE: &str = "bootc-rollout-watchdog.service";
 pub const SCRIPT: &str = "var/lib/bootc-rollout/watchdog.sh";
 pub const ARMED: &str = "var/lib/bootc-rollout/armed";
-const GOES_BACK: [&str; 2] = ["bootc rollback", "systemctl reboot --ignore-inhibitors"];
+const GOES_BACK: [&str; 2] =
+    ["bootc rollback", "systemctl start reboot.target --job-mode=replace-irreversibly --no-block"];
 const NOTHING: [&str; 0] = [];
 
 fn path_of(file: &str) -> PathBuf {

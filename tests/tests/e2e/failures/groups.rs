@@ -139,8 +139,9 @@ pub fn uncordoned_at(history: &History, node: &str) -> Result<Timestamp> {
 
 /// When the agent ran a command with this argument.
 pub fn commands(history: &History, node: &str, word: &str) -> Vec<Timestamp> {
-    let matching = history.host_events(node).filter(
-        |(_, event)| matches!(event, HostEvent::Command { argv, by_hand: false } if argv.iter().any(|arg| arg == word)),
-    );
+    let is_word = |arg: &String| arg.trim_end_matches(".target") == word;
+    let matching = history
+        .host_events(node)
+        .filter(|(_, event)| matches!(event, HostEvent::Command { argv, by_hand: false } if argv.iter().any(is_word)));
     matching.map(|(at, _)| at).collect()
 }

@@ -1,10 +1,8 @@
 //! The commands that only write an annotation.
 
-use anyhow::Context;
-use bootc_coordinator::Pool;
 use bootc_shared::{
     api::{ApiError, Objects, View},
-    image::{Digest, digest_in},
+    image::Digest,
     names,
 };
 use jiff::Timestamp;
@@ -14,6 +12,7 @@ use crate::{
     cluster::Cluster,
     find::{Subject, by_name, node, subject},
     output::say,
+    verdict::{self, OnDigest},
 };
 
 #[derive(clap::Subcommand)]
@@ -30,6 +29,14 @@ pub enum Verb {
     /// Halts a digest, and sends the nodes that run it back to the last good image
     #[command(after_help = "Examples:\n  kubectl bootc reject workers")]
     Reject(OnDigest),
+    /// Takes a rejection back
+    #[command(after_help = "Examples:\n  kubectl bootc unreject workers sha256:…")]
+    Unreject {
+        pool: String,
+        /// As sha256:…
+        #[arg(value_parser = verdict::parse_digest)]
+        digest: Digest,
+    },
     /// Lets a digest skip windows, minimum age, spread and soak; maxUnavailable and disruption budgets still hold
     #[command(after_help = "Examples:\n  kubectl bootc expedite workers")]
     Expedite(OnDigest),
@@ -47,32 +54,11 @@ pub enum Verb {
     Unskip { node: String },
 }
 
-#[derive(clap::Args)]
-pub struct OnDigest {
-    pool: String,
-    /// As sha256:… [default: the pool's target]
-    #[arg(value_parser = |text: &str| digest_in(text).ok_or("use `sha256:` and 64 lowercase hex digits"))]
-    digest: Option<Digest>,
-}
-
 pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
     let apis = &cluster.apis;
     let pools = apis.pools.list().await?;
     let pool = |name: &str| by_name("pool", name, &pools);
-    let on_digest = async |OnDigest { pool: name, digest }: &OnDigest, key, done: &str| {
-        let pool: &Pool = pool(name)?;
-        // A status that lags an edit still names the old target.
-        let target = pool.status.target_digest.clone().filter(|_| pool.status.observed_generation == pool.generation);
-        let digest = digest
-            .as_ref()
-            .map(Digest::to_string)
-            .or(target.clone())
-            .with_context(|| format!("pool {name} has no target yet; give a digest"))?;
-        annotate(&apis.pools, pool, key, Some(&digest)).await?;
-        let caveat = if target.as_ref() == Some(&digest) { "" } else { ", which is not its target now" };
-        say(format!("pool/{name}: {done} {digest}{caveat}"));
-        anyhow::Ok(())
-    };
+    let on_digest = async |flags: &OnDigest, key, done| flags.write(&apis.pools, pool(&flags.pool)?, key, done).await;
     match verb {
         Verb::Pause { pool: name } => {
             annotate(&apis.pools, pool(name)?, names::PAUSED, Some("true")).await?;
@@ -85,6 +71,7 @@ pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
         }
         Verb::Approve(flags) => on_digest(flags, names::APPROVED, "approved").await?,
         Verb::Reject(flags) => on_digest(flags, names::REJECTED, "rejected").await?,
+        Verb::Unreject { pool: name, digest } => verdict::unreject(&apis.pools, pool(name)?, digest).await?,
         Verb::Expedite(flags) => on_digest(flags, names::EXPEDITE, "expedited").await?,
         Verb::Retry { name } => {
             let token = Timestamp::now().to_string();

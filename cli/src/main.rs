@@ -8,12 +8,13 @@ mod doctor;
 mod find;
 mod output;
 mod plan;
-mod pool_file;
+mod registry;
 mod release;
 mod status;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod wait;
 mod why;
 
@@ -28,7 +29,8 @@ const EXIT_CODES: &str = "Exit codes:
   0  done
   1  an error
   2  a mistake on the command line
-  3  a halt (wait), an invalid spec (wait, plan), or a failed check (doctor)
+  3  a halt (wait), an invalid spec (wait, plan), a missing image (plan),
+     or a failed check (doctor)
   4  the time ran out (wait)
 
 Examples:

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bootc_shared::text::one_line;
+use bootc_shared::text::{one_line, some_of};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -86,6 +86,13 @@ impl Page {
             }
         }
         lines.iter().for_each(|line| self.line(indent, tone, line));
+    }
+
+    /// Says nothing if there are no names. Only a wide page has them all.
+    pub fn names(&mut self, tone: Tone, what: &str, names: &[String]) {
+        if !names.is_empty() {
+            self.say(0, tone, &format!("{what}: {}", if self.wide { names.join(", ") } else { some_of(names) }));
+        }
     }
 
     /// One line, never wrapped, so that it can be copied.

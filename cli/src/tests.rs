@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bootc_coordinator::{Verdict, Wait, World};
+use bootc_coordinator::{Pool, Verdict, Wait, World};
 use bootc_shared::{names, report::Reason, targets::Hold};
 use serde_json::{Value, json};
 
@@ -11,8 +11,7 @@ use crate::{
     doctor::{Checkup, Extras},
     find::by_name,
     output::{Page, Render},
-    plan::Preview,
-    pool_file::parse_pool,
+    plan::{Preview, Workloads, files},
     status::Status,
     survey::Survey,
     wait,
@@ -227,10 +226,19 @@ fn the_shipped_words_for_every_verdict_of_the_planner() {
 
 #[test]
 fn the_shipped_plan_and_checkup() {
-    let draft =
-        parse_pool(pool(json!({"maxUnavailable": 2, "canary": {"soak": "1h"}})).to_string().as_bytes()).unwrap();
-    let preview = Preview::of(cluster(json!({}), 0, |_| {}), draft, Duration::from_secs(300));
+    let draft: Pool = serde_json::from_value(pool(json!({"maxUnavailable": 2, "canary": {"soak": "1h"}}))).unwrap();
+    let unreported = |nodes: &mut Vec<Value>| nodes[5]["metadata"]["annotations"] = json!({});
+    let Survey { mut world, now, .. } = cluster(json!({}), 0, unreported);
+    world.suppose(draft.clone());
+    assert!(world.suppose_answers(&Default::default(), now).is_empty());
+    let mut preview = Preview::new(&draft);
+    preview.foresee(world, true, Duration::from_secs(300), now);
     assert_eq!(preview.waves, [&["n2"][..], &["n3", "n4"], &["n5", "n6"]]);
+    let on = |node: &str| bootc_shared::pod::Pod { node: node.into(), namespace: node.into(), ..Default::default() };
+    let mut pods = Vec::from(["n1", "n3", "n4"].map(on));
+    pods.iter_mut().for_each(|pod| (pod.id.name, pod.has_empty_dir) = ("cache".into(), true));
+    pods[..2].iter_mut().for_each(|pod| pod.do_not_disrupt = Some("true".into()));
+    preview.look_at(Ok(&Workloads { pods, budgets: Vec::new() }), &draft, now);
     assert_snapshot("plan", &text(&preview, 80));
 
     let pod = |image| json!({"spec": {"containers": [{"image": image}]}});
@@ -251,15 +259,22 @@ fn the_shipped_plan_and_checkup() {
 }
 
 #[test]
-fn a_pool_file_is_read_however_it_was_saved_and_a_misspelt_field_is_named() {
-    let yaml = "---\nkind: Other\n---\nkind: BootcNodePool\nmetadata: {name: w}\n\
-                spec:\n  nodeSelector: {matchLabels: {}}\n  image: {ref: r.example/os}\n";
+fn a_pool_file_is_read_however_it_was_saved() {
+    let yaml = "---\nkind: Other\n---\n---\napiVersion: node.bootc.dev/v1alpha1\nkind: BootcNodePool\n\
+                metadata: {name: w, annotations: null}\n\
+                spec:\n  nodeSelector: {matchLabels: {}}\n  image: {ref: r.example/os}\n  rollout:\n";
+    let clean = files::parse(yaml.as_bytes()).unwrap();
+    assert!(matches!(&clean[..], [draft] if draft.pool.settings.is_ok()), "{clean:?}");
     let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
-    for bytes in [windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
-        assert_eq!(parse_pool(&bytes).unwrap(), parse_pool(yaml.as_bytes()).unwrap());
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| Vec::from_iter(windows.encode_utf16().flat_map(bytes));
+    for bytes in [windows.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        assert_eq!(files::parse(&bytes[..]).unwrap(), clean);
     }
-    let error = parse_pool(format!("{yaml}  rollout: {{maxUnavalable: 2}}\n").as_bytes()).unwrap_err();
-    assert_eq!(error.to_string(), "spec.rollout.maxUnavalable is not a field of a pool");
+    let error = files::parse(yaml.replace("v1alpha1", "v1").as_bytes()).unwrap_err().to_string();
+    assert!(error.ends_with(r#"node.bootc.dev/v1alpha1, not "node.bootc.dev/v1""#), "{error}");
+    for odd in ["1", "text", "[1]", "items: [null, 2]"] {
+        assert_eq!(files::parse(odd.as_bytes()).unwrap(), [], "{odd}");
+    }
 }
 
 #[test]
@@ -289,7 +304,7 @@ fn wait_believes_only_a_status_of_the_latest_change() {
 
 #[test]
 fn a_wrong_name_suggests_the_nearest() {
-    let pools = [parse_pool(pool(json!({})).to_string().as_bytes()).unwrap()];
+    let pools: [Pool; 1] = [serde_json::from_value(pool(json!({}))).unwrap()];
     let error = |name| by_name("pool", name, pools.iter()).unwrap_err().to_string();
     assert_eq!(error("wrokers"), r#"there is no pool "wrokers"; did you mean "workers"?"#);
     assert_eq!(error("gpu"), r#"there is no pool "gpu""#);

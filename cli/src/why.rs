@@ -160,7 +160,7 @@ impl Asker<'_> {
             let command = match &*condition.reason {
                 "Deleting" => None,
                 "RolloutHalted" if pool.is_rejected() => {
-                    Some(format!("kubectl annotate bnp {name} bootc.dev/rejected-"))
+                    pool.status.target_digest.as_ref().map(|digest| format!("kubectl bootc unreject {name} {digest}"))
                 }
                 "RolloutHalted" => remedy(&Reason::RolloutHalted, name, None, self.namespace),
                 _ => remedy(&Reason::PoolInvalid, name, None, self.namespace),
@@ -285,11 +285,13 @@ impl Asker<'_> {
     }
 
     fn hold(&self, cause: Cause, pool: &str, node: Option<&Node>) -> Hold {
-        Hold {
-            command: remedy(&cause.reason, pool, node, self.namespace),
-            reason: cause.reason.to_string(),
-            message: cause.message,
-        }
+        let way_back = self.survey.views.iter().find(|view| view.name == pool).and_then(|view| view.way_back.as_ref());
+        let command = match way_back.filter(|_| cause.reason == Reason::OutsideWindow) {
+            // Without a digest, the halted target would be expedited.
+            Some(image) => Some(format!("kubectl bootc expedite {pool} {}", image.digest())),
+            None => remedy(&cause.reason, pool, node, self.namespace),
+        };
+        Hold { command, reason: cause.reason.to_string(), message: cause.message }
     }
 }
 

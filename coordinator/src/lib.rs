@@ -26,9 +26,11 @@ use clap::Parser;
 
 #[doc(hidden)]
 pub use crate::{
+    flags::RegistryFlags,
     leader::LeaderLease,
     plan::{PoolView, Verdict, Wait},
     pool::Pool,
+    registry::{Login, LookupError, PullSecret, Registry, Resolved},
     world::{Apis, News, World},
 };
 

@@ -46,7 +46,7 @@ impl Prometheus {
         Self(client.build().map_err(Into::into))
     }
 
-    /// What is wrong: any result, or no answer.
+    /// What is wrong: any result, no answer, or one that may be incomplete.
     pub async fn problem(&self, query: &Query) -> Option<String> {
         let answer = async {
             let response = self.0.as_ref().map_err(Clone::clone)?.get(query.0.clone()).send().await?;
@@ -64,16 +64,27 @@ fn judge(status: u16, body: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
     #[serde(tag = "status", rename_all = "lowercase")]
     enum Answer {
-        Success { data: Data },
-        Error { error: String },
+        /// Thanos and Mimir tell of missing data in a warning, and VictoriaMetrics in `isPartial`.
+        Success {
+            data: Data,
+            warnings: Option<Vec<String>>,
+            #[serde(default, rename = "isPartial")]
+            is_partial: bool,
+        },
+        Error {
+            error: String,
+        },
     }
     #[derive(Deserialize)]
     struct Data {
         result: Vec<Value>,
     }
     match serde_json::from_slice(body) {
-        Ok(Answer::Success { data }) if data.result.is_empty() && status == 200 => None,
-        Ok(Answer::Success { data }) if status == 200 => {
+        Ok(Answer::Success { data, warnings, is_partial }) if data.result.is_empty() && status == 200 => {
+            let warning = warnings.iter().flatten().next().map(|it| format!("has a warning: {}", one_line(it, 300)));
+            warning.or(is_partial.then(|| "has only a partial answer".to_owned()))
+        }
+        Ok(Answer::Success { data, .. }) if status == 200 => {
             let name = |series: &Value| {
                 let name = ["alertname", "__name__"].iter().find_map(|label| series["metric"][label].as_str());
                 one_line(name.unwrap_or("a value"), 80)
@@ -90,7 +101,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_empty_result_is_healthy() {
+    fn only_a_whole_and_empty_result_is_healthy() {
         for (status, body, problem) in [
             (200, r#"{"status":"success","data":{"result":[]}}"#, None),
             (
@@ -99,6 +110,13 @@ mod tests {
                 Some("has results: Down"),
             ),
             (200, r#"{"status":"success","data":{"result":[1,"0"]}}"#, Some("has results: a value, a value")),
+            (
+                200,
+                r#"{"status":"success","data":{"result":[]},"warnings":["no store"]}"#,
+                Some("has a warning: no store"),
+            ),
+            (200, r#"{"status":"success","data":{"result":[]},"isPartial":true}"#, Some("has only a partial answer")),
+            (200, r#"{"status":"success","data":{"result":[]},"warnings":[],"infos":["a hint"]}"#, None),
             (400, r#"{"status":"error","error":"parse error"}"#, Some("fails: parse error")),
             (200, "{}", Some("gives no answer: the server sent HTTP 200 and no query result")),
         ] {

@@ -7,6 +7,7 @@ pub mod api;
 pub mod budget;
 pub mod claim;
 pub mod daemon;
+pub mod guard;
 pub mod image;
 pub mod labels;
 pub mod names;

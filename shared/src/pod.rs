@@ -29,6 +29,7 @@ pub struct Pod {
     pub terminating: bool,
     pub started: Option<Timestamp>,
     pub do_not_disrupt: Option<String>,
+    pub has_empty_dir: bool,
     /// How many of its volumes could be attached to the node.
     pub attachable_volumes: usize,
 }
@@ -72,6 +73,7 @@ impl From<Raw<RawSpec, RawStatus>> for Pod {
             terminating: metadata.deletion_timestamp.is_some(),
             started: status.start_time,
             do_not_disrupt: metadata.annotations.get(names::DO_NOT_DISRUPT).cloned(),
+            has_empty_dir: spec.volumes.iter().any(|volume| volume.contains_key("emptyDir")),
             attachable_volumes: spec.volumes.iter().filter(|volume| !is_local(volume)).count(),
             namespace: metadata.namespace,
             node: spec.node_name,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bootc_shared::{
     claim::{Expiry, Ownership},
+    guard::{blocking, protection_span},
     names::DO_NOT_DISRUPT,
     pod::Pod,
     pool::{DrainMode, OnDrainTimeout},
@@ -12,7 +13,7 @@ use bootc_shared::{
     stored::Stored,
     targets::{DEFAULT_DRAIN_TIMEOUT_SECONDS, DEFAULT_REBOOT_TIMEOUT_SECONDS, Entry, Hold, Policy},
     text::one_line,
-    time::{after, parse_go_duration},
+    time::after,
 };
 
 use super::Pass;
@@ -139,23 +140,11 @@ impl Pass<'_> {
         })
     }
 
-    /// The Eviction API ignores `do-not-disrupt`, so honouring it is up to us.
     pub(super) fn blocking_pod(&mut self, policy: &Policy) -> Option<Cause> {
         let Some(pods) = &self.seen.pods else {
             return Some(Reason::BlockingPod.because("The node's pods have not been read yet."));
         };
-        pods.iter().filter(|pod| !pod.finished && !pod.terminating).find_map(|pod| {
-            let protected = match (pod.do_not_disrupt.as_deref(), pod.started) {
-                (Some("true"), _) => true,
-                (Some(text), started) => protection_span(text)
-                    .is_some_and(|span| started.is_none_or(|started| !self.clock.elapsed(started, span))),
-                (None, _) => false,
-            };
-            let selected = policy.blocking_pods.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
-            let why = if protected { format!("has {DO_NOT_DISRUPT}") } else { "matches drain.blockingPods".to_owned() };
-            (protected || selected)
-                .then(|| Reason::BlockingPod.because(format!("The node waits for pod {pod}, which {why}.")))
-        })
+        pods.iter().find_map(|pod| blocking(pod, policy, &mut self.clock))
     }
 
     /// Karpenter ignores a value that it cannot parse, and so do we, but its author should know.
@@ -209,8 +198,4 @@ impl Pass<'_> {
         (!self.clock.reached(backoff.until))
             .then(|| reason.clone().because(format!("{message} The node queues again at {:.0}.", backoff.until)))
     }
-}
-
-fn protection_span(value: &str) -> Option<Duration> {
-    parse_go_duration(value).filter(|span| !span.is_zero())
 }

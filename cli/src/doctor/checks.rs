@@ -29,7 +29,7 @@ struct Finding {
 
 impl Checkup {
     pub fn of(survey: &Survey, extras: &Extras) -> Self {
-        let findings = [
+        let mut findings = [
             ("crd", crd(extras)),
             ("leader", leader(survey)),
             ("agents", agents(survey)),
@@ -39,7 +39,13 @@ impl Checkup {
             ("nodepools", node_pools(extras)),
             ("rivals", rivals(survey)),
             ("leftovers", leftovers(survey)),
+            ("selectors", selectors(survey)),
         ];
+        // With nothing of ours in the namespace, these would find nothing wrong, or the wrong thing.
+        let blind = survey.world.targets.only().is_none();
+        for (_, finding) in findings.iter_mut().filter(|(name, _)| blind && !["crd", "leader"].contains(name)) {
+            finding.culprits = Err("bootc-rollout does not run in this namespace; check --namespace".to_owned());
+        }
         let checks = findings.map(|(name, Finding { culprits, grade, fine, problem })| match culprits {
             Ok(culprits) if culprits.is_empty() => Check { name, result: Grade::Ok, message: fine.to_owned() },
             Ok(culprits) => Check { name, result: grade, message: format!("{problem}: {culprits}.") },
@@ -164,6 +170,16 @@ fn leftovers(survey: &Survey) -> Finding {
         fine: "Nothing is left of deleted pools.",
         problem: "These are left from a deleted pool or have an unreadable record; \
                   see `kubectl bootc cleanup --dry-run`",
+    }
+}
+
+fn selectors(survey: &Survey) -> Finding {
+    let empty = survey.views.iter().filter(|view| view.target.is_some() && view.nodes.is_empty());
+    Finding {
+        culprits: Ok(some_of(BTreeSet::from_iter(empty.map(|view| &view.name)))),
+        grade: Grade::Warning,
+        fine: "Every pool selects a node.",
+        problem: "These pools select no node; unless they have scaled to zero, check nodeSelector",
     }
 }
 

@@ -73,6 +73,8 @@ fn other_pools(Rollout { settings, entry, target, targets, .. }: &Rollout, world
         let deployed = digest.is_some_and(|digest| status.deployed_digest == Some(digest.to_string()));
         status.observed_generation == other.generation
             && deployed
+            // An empty pool has tried nothing, and its selector may be a mistake.
+            && status.node_count > 0
             && status.canary.as_ref().is_none_or(|canary| canary.passed || canary.nodes.is_empty())
             && status.conditions.iter().all(|condition| condition.kind != "Stalled" || condition.status != "True")
             && !behind
@@ -98,7 +100,7 @@ pub fn retreat(
     ledger: &Ledger,
 ) -> Option<Retreat> {
     let target = entry.target.as_ref().filter(|_| ledger.halt.is_some())?;
-    let rejected = pool.rejected.as_ref() == Some(target.digest());
+    let rejected = pool.rejected.contains(target.digest());
     let Some(settings) = settings else { return (rejected || entry.retreat.is_some()).then_some(Retreat::Paused) };
     // One late failure must not reboot a whole pool that has long run the image.
     let established = is_deployed(pool, target) && ledger.canary.as_ref().is_none_or(|canary| canary.passed);

@@ -121,7 +121,7 @@ impl Pass<'_> {
         if let (None, Ok(settings)) = (&ledger.halt, &pool.settings) {
             ledger.halt = reason_to_halt(settings, entry, members, &ledger);
         }
-        if pool.rejected.as_ref() == Some(digest) {
+        if pool.rejected.contains(digest) {
             ledger.halt.get_or_insert(REJECTED.to_owned());
         }
         ledger
@@ -157,15 +157,9 @@ fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger
 }
 
 /// Moves the entry's good images on, or back from a bad one. The target is `cleared` if nothing in `holds` objects.
-pub fn follow_good_images(
-    entry: &mut Entry,
-    members: &[Member],
-    ledger: &Ledger,
-    rejected: Option<&Digest>,
-    cleared: bool,
-) {
+pub fn follow_good_images(entry: &mut Entry, members: &[Member], ledger: &Ledger, rejected: &[Digest], cleared: bool) {
     let Some(target) = &entry.target else { return };
-    let is_bad = |digest: &Digest| Some(digest) == rejected || (ledger.halt.is_some() && digest == target.digest());
+    let is_bad = |digest: &Digest| rejected.contains(digest) || (ledger.halt.is_some() && digest == target.digest());
     let healthy = || members.iter().filter(|member| member.ready && !member.has_update && !member.contested);
 
     entry.previous_good.take_if(|image| is_bad(image.digest()));

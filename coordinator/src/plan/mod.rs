@@ -283,7 +283,7 @@ impl<'a> Pass<'a> {
         }
         entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold).or(held.first().map(|held| held.hold));
         entry.on_trial = ledger.halt.is_none() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed);
-        ledger::follow_good_images(entry, members, ledger, pool.rejected.as_ref(), cleared);
+        ledger::follow_good_images(entry, members, ledger, &pool.rejected, cleared);
 
         entry.retreat = retreat(pool, settings, entry, members, ledger);
         held

@@ -125,10 +125,14 @@ impl Pass<'_> {
         let first =
             obstacles.first().filter(|_| !pool.paused).map(|obstacle| (obstacle.reason.to_string(), &obstacle.message));
         let (why, obstacle) = first.as_ref().map_or((pace, ""), |(reason, message)| (reason, message));
+        let empty = (up_to_date && members.is_empty()).then_some((
+            "NoNodesSelected",
+            "The pool selects no node. Unless it has scaled to zero, check nodeSelector.",
+        ));
         let conditions = vec![
             condition("UpToDate", up_to_date, progress),
             condition("Degraded", fault.is_some(), fault.unwrap_or(("Healthy", ""))),
-            condition("Ready", up_to_date && fault.is_none(), fault.unwrap_or((why, progress.1))),
+            condition("Ready", up_to_date && fault.is_none(), fault.or(empty).unwrap_or((why, progress.1))),
             condition("Reconciling", !up_to_date && !stalled && !pool.paused, (why, obstacle)),
             condition("Stalled", stalled, fault.filter(|_| stalled).unwrap_or((pace, ""))),
         ];

@@ -15,6 +15,8 @@ pub struct PoolView {
     pub name: String,
     pub uid: String,
     pub target: Option<Target>,
+    /// The image that the nodes of a halted pool return to.
+    pub way_back: Option<Target>,
     pub cap: usize,
     pub invalid: Option<String>,
     pub halt: Option<String>,
@@ -37,6 +39,7 @@ pub fn view(draft: &Draft, outlook: &Outlook, control_planes_down: Vec<String>) 
         name: draft.pool.id.name.clone(),
         uid: draft.pool.id.uid.clone(),
         target: draft.entry.as_ref().and_then(|entry| entry.target.clone()),
+        way_back: draft.entry.as_ref().and_then(|entry| entry.retreat.and(entry.last_good.clone())),
         cap: rules.map_or(0, |(settings, entry)| queue::cap(Lane::Update, settings, entry, outlook.members)),
         nodes: outlook.verdicts.iter().map(|(member, verdict)| (member.node.id.uid.clone(), verdict.clone())).collect(),
         obstacles: outlook.obstacles.to_vec(),

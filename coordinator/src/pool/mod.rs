@@ -32,7 +32,7 @@ pub struct Pool {
     pub paused_by_annotation: bool,
     pub retry: Option<String>,
     pub approved: Option<Digest>,
-    pub rejected: Option<Digest>,
+    pub rejected: Vec<Digest>,
     pub expedited: Option<Digest>,
     /// The error names the field, its value and what would be right.
     pub settings: Result<Settings, String>,
@@ -42,7 +42,7 @@ pub struct Pool {
 impl Pool {
     /// Whether `bootc.dev/rejected` names the target that the status gives.
     pub fn is_rejected(&self) -> bool {
-        self.rejected.as_ref().is_some_and(|digest| self.status.target_digest == Some(digest.to_string()))
+        self.rejected.iter().any(|digest| self.status.target_digest == Some(digest.to_string()))
     }
 }
 
@@ -102,13 +102,17 @@ impl From<Raw<Value, Value>> for Pool {
             paused_by_annotation: is_on(metadata.annotations.get(names::PAUSED)),
             retry: retry_value(&metadata),
             approved: digest(names::APPROVED),
-            rejected: digest(names::REJECTED),
+            rejected: metadata.annotations.get(names::REJECTED).map(|list| digests_in(list)).unwrap_or_default(),
             expedited: digest(names::EXPEDITE),
             settings: PoolSpec::deserialize(spec).map_err(spec::at("spec")).and_then(Settings::try_from),
             status: PoolStatus::deserialize(status).unwrap_or_default(),
             finalizers: metadata.finalizers,
         }
     }
+}
+
+fn digests_in(list: &str) -> Vec<Digest> {
+    list.split(|c: char| c == ',' || c.is_whitespace()).filter_map(digest_in).collect()
 }
 
 impl View for Pool {

@@ -39,11 +39,13 @@ pub struct Resolved {
 pub struct LookupError {
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// The registry itself said that it has no such image.
+    pub missing: bool,
 }
 
 impl From<String> for LookupError {
     fn from(message: String) -> Self {
-        Self { message: one_line(&message, 600), retry_after: None }
+        Self { message: one_line(&message, 600), retry_after: None, missing: false }
     }
 }
 
@@ -97,52 +99,96 @@ impl Registry {
         login: Option<&Login>,
         known: Option<&Resolved>,
     ) -> Result<Resolved, LookupError> {
+        self.in_time(async {
+            let (repository, digest) = self.open(image, login).await?;
+            match known.filter(|known| Some(&known.digest) == digest.as_ref()) {
+                Some(known) => Ok(known.clone()),
+                None => Ok(identify(&repository.get(&manifest_of(image)).await?, image.digest.as_ref())?),
+            }
+        })
+        .await
+    }
+
+    /// The version label of an image, or of the first image of an index.
+    pub async fn version(&self, image: &ImageRef, login: Option<&Login>) -> Result<Option<String>, LookupError> {
+        self.in_time(async {
+            let (repository, _) = self.open(image, login).await?;
+            let mut manifest = repository.get(&manifest_of(image)).await?;
+            if let Some(first) = identify(&manifest, image.digest.as_ref())?.platforms.first() {
+                manifest = repository.get(&format!("manifests/{}", first.digest)).await?;
+            }
+            let text_at = |json: &[u8], pointer| {
+                Some(serde_json::from_slice::<serde_json::Value>(json).ok()?.pointer(pointer)?.as_str()?.to_owned())
+            };
+            let config = text_at(&manifest, "/config/digest").and_then(|digest| digest.parse::<Digest>().ok());
+            let Some(config) = config else { return Ok(None) };
+            let config = repository.get(&format!("blobs/{config}")).await?;
+            Ok(text_at(&config, "/config/Labels/org.opencontainers.image.version").map(|it| one_line(&it, 64)))
+        })
+        .await
+    }
+
+    async fn in_time<T>(&self, lookup: impl Future<Output = Result<T, LookupError>>) -> Result<T, LookupError> {
         let deadline = self.flags.registry_timeout;
-        let answer = tokio::time::timeout(deadline, self.ask(image, login, known)).await;
+        let answer = tokio::time::timeout(deadline, lookup).await;
         answer.unwrap_or_else(|_| Err(format!("no answer within {deadline:?}").into()))
     }
 
-    async fn ask(
-        &self,
+    /// Also returns the digest that the registry names for `image`, if it does.
+    async fn open<'a>(
+        &'a self,
         image: &ImageRef,
-        login: Option<&Login>,
-        known: Option<&Resolved>,
-    ) -> Result<Resolved, LookupError> {
+        login: Option<&'a Login>,
+    ) -> Result<(Repository<'a>, Option<Digest>), LookupError> {
         let http = self.http.as_ref().map_err(Clone::clone)?;
         let (host, path) = match (image.registry.as_str(), image.path.contains('/')) {
             ("docker.io", false) => ("registry-1.docker.io", format!("library/{}", image.path)),
             ("docker.io", true) => ("registry-1.docker.io", image.path.clone()),
             (host, _) => (host, image.path.clone()),
         };
-        let reference =
-            image.digest.as_ref().map(Digest::to_string).or(image.tag.clone()).unwrap_or("latest".to_owned());
-        let send = async |method, scheme: &str, authorization: &Authorization<'_>| {
-            let request = http.request(method, format!("{scheme}://{host}/v2/{path}/manifests/{reference}"));
-            authorization.add_to(request.header(header::ACCEPT, MANIFEST_TYPES)).send().await
-        };
+        let (url, manifest) = (|scheme| format!("{scheme}://{host}/v2/{path}"), manifest_of(image));
+        let mut repository = Repository { http, url: url("https"), authorization: Authorization::None };
 
         // Registries that meter pulls do not count a HEAD.
-        let (mut scheme, mut authorization) = ("https", Authorization::None);
-        let mut head = match send(Method::HEAD, scheme, &authorization).await {
+        let mut head = match repository.send(Method::HEAD, &manifest).await {
             Err(error) if error.is_connect() && self.flags.allow_insecure_registry => {
-                scheme = "http";
-                send(Method::HEAD, scheme, &authorization).await?
+                repository.url = url("http");
+                repository.send(Method::HEAD, &manifest).await?
             }
             answer => answer?,
         };
         if head.status() == StatusCode::UNAUTHORIZED {
-            authorization = authorize(http, &head, &path, login).await?;
-            head = send(Method::HEAD, scheme, &authorization).await?;
+            repository.authorization = authorize(http, &head, &path, login).await?;
+            head = repository.send(Method::HEAD, &manifest).await?;
         }
-        if head.status() != StatusCode::METHOD_NOT_ALLOWED {
-            let digest = text_of(&successful(head)?, "docker-content-digest").and_then(|digest| digest.parse().ok());
-            if let Some(known) = known.filter(|known| Some(&known.digest) == digest.as_ref()) {
-                return Ok(known.clone());
-            }
+        if head.status() == StatusCode::METHOD_NOT_ALLOWED {
+            return Ok((repository, None));
         }
-        let manifest = body(successful(send(Method::GET, scheme, &authorization).await?)?).await?;
-        Ok(identify(&manifest, image.digest.as_ref())?)
+        Ok((repository, text_of(&successful(head)?, "docker-content-digest").and_then(|digest| digest.parse().ok())))
     }
+}
+
+/// A repository that has let us in.
+struct Repository<'a> {
+    http: &'a reqwest::Client,
+    url: String,
+    authorization: Authorization<'a>,
+}
+
+impl Repository<'_> {
+    async fn send(&self, method: Method, path: &str) -> reqwest::Result<Response> {
+        let request = self.http.request(method, format!("{}/{path}", self.url));
+        self.authorization.add_to(request.header(header::ACCEPT, MANIFEST_TYPES)).send().await
+    }
+
+    async fn get(&self, path: &str) -> Result<Vec<u8>, LookupError> {
+        body(successful(self.send(Method::GET, path).await?)?).await
+    }
+}
+
+fn manifest_of(image: &ImageRef) -> String {
+    let reference = image.digest.as_ref().map(Digest::to_string).or(image.tag.clone());
+    format!("manifests/{}", reference.as_deref().unwrap_or("latest"))
 }
 
 async fn authorize<'a>(
@@ -184,7 +230,8 @@ fn successful(response: Response) -> Result<Response, LookupError> {
     };
     let retry_after =
         text_of(&response, "retry-after").and_then(|header| challenge::retry_after(header, Timestamp::now()));
-    Err(LookupError { message: format!("the registry answered {status}{meaning}"), retry_after })
+    let missing = status == StatusCode::NOT_FOUND;
+    Err(LookupError { message: format!("the registry answered {status}{meaning}"), retry_after, missing })
 }
 
 pub async fn body(mut response: Response) -> Result<Vec<u8>, LookupError> {

@@ -1,5 +1,7 @@
 //! The planner, run on a world that has not come about: how `kubectl bootc plan` looks ahead.
 
+use std::collections::BTreeMap;
+
 use bootc_shared::{
     api::Id,
     image::{Digest, Target},
@@ -22,9 +24,8 @@ use crate::{
 };
 
 impl World {
-    /// Puts `pool` in place of its namesake, as if it had been applied. A tag that
-    /// has not been resolved is taken to be an image that no node runs; then this returns false.
-    pub fn suppose(&mut self, mut pool: Pool, now: Timestamp) -> bool {
+    /// Puts `pool` in place of its namesake, as if it had been applied.
+    pub fn suppose(&mut self, mut pool: Pool) {
         let existing = self.pools.iter().find(|other| other.id.name == pool.id.name).cloned();
         pool.id = match &existing {
             Some(existing) => existing.id.clone(),
@@ -36,31 +37,42 @@ impl World {
             (pool.status, pool.retry, pool.approved, pool.rejected, pool.expedited) =
                 (existing.status, existing.retry, existing.approved, existing.rejected, existing.expedited);
         }
-        let (uid, named) =
-            (pool.id.uid.clone(), pool.settings.as_ref().ok().and_then(|settings| settings.image.digest.clone()));
         self.pools.put(pool);
+    }
+
+    /// Takes `answers`, by pool name, for what the registries say. A tag that neither they nor the coordinator have
+    /// resolved is taken to be an image that no node runs. Returns the names of the pools that have such a tag.
+    pub fn suppose_answers(&mut self, answers: &BTreeMap<String, Resolved>, now: Timestamp) -> Vec<String> {
         self.survey(now);
-        let known = self.lookups.get(&uid).is_some_and(|lookup| lookup.resolved.is_some());
-        if !known {
-            let digest = named.clone().or_else(|| format!("sha256:{}", "0".repeat(64)).parse::<Digest>().ok());
-            let resolved = digest.map(|digest| Resolved { digest, platforms: Vec::new() });
-            self.lookups.insert(uid, Lookup { resolved, ..Lookup::default() });
+        let mut unresolved = Vec::new();
+        for pool in self.pools.iter() {
+            let Ok(settings) = &pool.settings else { continue };
+            let bare = |digest| Resolved { digest, platforms: Vec::new() };
+            let published = self.lookups.get(&pool.id.uid).and_then(|lookup| lookup.resolved.clone());
+            let known = answers.get(&pool.id.name).cloned().or(published).or(settings.image.digest.clone().map(bare));
+            unresolved.extend(known.is_none().then(|| pool.id.name.clone()));
+            let resolved = known.or_else(|| format!("sha256:{}", "0".repeat(64)).parse::<Digest>().ok().map(bare));
+            self.lookups.insert(pool.id.uid.clone(), Lookup { resolved, ..Lookup::default() });
         }
-        known || named.is_some()
+        unresolved
     }
 
     /// The pool as it is, then the first `most` waves in which the planner would update
     /// its nodes if every pull had ended and nothing held it. This uses the world up.
     pub fn waves(mut self, pool_uid: &str, most: usize, now: Timestamp) -> Option<(PoolView, Vec<Vec<String>>)> {
         let view = self.views(now).into_iter().find(|view| view.uid == pool_uid)?;
-        let (Some(target), Some(mut pool)) = (view.target.clone(), self.pools.get(pool_uid).cloned()) else {
+        let goal = view.way_back.clone().or(view.target.clone());
+        let (Some(target), Some(mut pool)) = (goal, self.pools.get(pool_uid).cloned()) else {
             return Some((view, Vec::new()));
         };
-        let canary =
-            pool.status.canary.clone().filter(|_| pool.status.target_digest == Some(target.digest().to_string()));
-        pool.status = PoolStatus { canary, target_digest: Some(target.digest().to_string()), ..PoolStatus::default() };
-        (pool.paused, pool.rejected, pool.approved, pool.expedited) =
-            (false, None, Some(target.digest().clone()), Some(target.digest().clone()));
+        // The way back lasts only as long as the halt.
+        if view.way_back.is_none() {
+            let digest = Some(target.digest().to_string());
+            let canary = pool.status.canary.clone().filter(|_| pool.status.target_digest == digest);
+            pool.status = PoolStatus { canary, target_digest: digest, ..PoolStatus::default() };
+            (pool.rejected, pool.approved) = (Vec::new(), Some(target.digest().clone()));
+        }
+        (pool.paused, pool.expedited) = (false, Some(target.digest().clone()));
         if let Ok(settings) = &mut pool.settings {
             (settings.after, settings.prometheus, settings.pull_secret) = Default::default();
         }
@@ -76,7 +88,10 @@ impl World {
             let granted = verdicts.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Grant(_)));
             let wave: Vec<_> = granted
                 .filter_map(|(uid, _)| {
-                    self.edit_node(uid, |node| node.ours.report.booted_image = Some(target.image.to_string()))
+                    self.edit_node(uid, |node| {
+                        let report = &mut node.ours.report;
+                        (report.booted_image, report.phase) = (Some(target.image.to_string()), Some(Phase::UpToDate));
+                    })
                 })
                 .collect();
             if wave.is_empty() {
@@ -112,6 +127,8 @@ fn stage(node: &mut Node, pool_uid: &str, target: &Target) {
     node.ours.record =
         Stored::Present(Record { node_uid: node.id.uid.clone(), pool_uid, gate, waiting_since, ..Record::default() });
     let report = &mut node.ours.report;
+    let phase =
+        if report.booted_digest().is_some_and(|it| target.includes(&it)) { Phase::UpToDate } else { Phase::Staged };
     (report.phase, report.reason, report.desired_image) =
-        (Some(Phase::Staged), Some(Reason::WaitingForSlot), Some(target.image.to_string()));
+        (Some(phase), Some(Reason::WaitingForSlot), Some(target.image.to_string()));
 }

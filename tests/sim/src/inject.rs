@@ -274,7 +274,7 @@ impl Cluster {
                 let value = Some((self.faults + self.operator.remedies).to_string());
                 self.api.edit(&name, |pool: &mut Pool| pool.retry = value);
             }
-            OnPool::Rejected => self.api.edit(&name, |pool: &mut Pool| pool.rejected = digest),
+            OnPool::Rejected => self.api.edit(&name, |pool: &mut Pool| pool.rejected = Vec::from_iter(digest)),
             OnPool::Expedited => self.api.edit(&name, |pool: &mut Pool| pool.expedited = digest),
             OnPool::NodeJoins => {
                 let like = self.machines[self.faults as usize % self.machines.len()].setup;

@@ -67,8 +67,8 @@ impl Cluster {
         let unapproved = pool.status.conditions.iter().any(|condition| condition.reason == "WaitingForApproval");
         let fix = [Image::C, Image::D, Image::B]
             .into_iter()
-            .find(|fix| *fix != image && pool.rejected.as_ref() != Some(fix.digest()));
-        let remedy = if pool.rejected == digest || (failed && image.is_bad()) {
+            .find(|fix| *fix != image && !pool.rejected.contains(fix.digest()));
+        let remedy = if pool.rejected.contains(image.digest()) || (failed && image.is_bad()) {
             fix.map(OnPool::TagMoves)
         } else {
             (failed && !unapproved).then_some(OnPool::Retried)

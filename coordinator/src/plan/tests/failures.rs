@@ -163,8 +163,8 @@ fn a_holder_that_finished_and_then_vanished_counts_by_its_outcome() {
 #[test]
 fn a_rejection_lasts_as_long_as_its_annotation_and_a_halt_outlasts_its_cause() {
     let mut rig = Rig::new(2, json!({}));
-    assert!(rig.pool(|pool| pool.rejected = Some(digest('b'))).settle().holders().is_empty());
-    assert_eq!(rig.pool(|pool| pool.rejected = None).settle().holders(), ["n1"]);
+    assert!(rig.pool(|pool| pool.rejected = vec![digest('b')]).settle().holders().is_empty());
+    assert_eq!(rig.pool(|pool| pool.rejected.clear()).settle().holders(), ["n1"]);
     assert!(halted().set_spec(json!({"rollout": {"maxFailures": 9}})).settle().holders().is_empty());
 }
 
@@ -177,9 +177,23 @@ fn how_the_way_back_stands() {
     ];
     for (change, retreat, words) in cases {
         let mut rig = Rig::new(2, json!({"rollout": {"maxFailures": 1}}));
-        change(rig.update("n1", Outcome::Updated).pool(|pool| pool.rejected = Some(digest('b')))).settle();
+        change(rig.update("n1", Outcome::Updated).pool(|pool| pool.rejected = vec![digest('b')])).settle();
         assert_eq!(rig.entry().retreat, Some(retreat));
         let message = &rig.condition("Degraded").message;
         assert!(message.contains(words) && !message.contains("bootc.dev/retry"), "{message}");
+    }
+}
+
+#[test]
+fn every_digest_in_the_annotation_is_rejected_however_the_list_was_typed() {
+    for separator in [",", ", ", "\n", " "] {
+        let list = format!("{}{separator}{}{separator}", digest('b'), image('c'));
+        let pool = json!({"metadata": {"annotations": {"bootc.dev/rejected": list}}});
+        let rejected = serde_json::from_value::<crate::pool::Pool>(pool).unwrap().rejected;
+        let mut rig = Rig::new(1, json!({}));
+        rig.pool(|pool| pool.rejected = rejected);
+        for (name, holders) in [('b', 0), ('c', 0), ('d', 1)] {
+            assert_eq!(rig.point_tag_at(name).stage("n1", name).settle().holders().len(), holders, "{list}");
+        }
     }
 }

@@ -91,6 +91,7 @@ proptest! {
             checked_turn(&mut rig, cap);
             rig.now += jiff::SignedDuration::from_secs(25);
         }
-        prop_assert_eq!(&rig.settle().condition("Ready").reason, "AllUpdated");
+        let done = if rig.world.nodes.iter().next().is_some() { "AllUpdated" } else { "NoNodesSelected" };
+        prop_assert_eq!(&rig.settle().condition("Ready").reason, done);
     }
 }

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::rig::{Change, Rig, digest, id, image};
 use crate::{plan::Memory, pool::Pool};
 
-/// Another pool on the same tag, which selects no node.
+/// Another pool on the same tag, which selects the nodes labelled `pool=<name>`.
 fn add_pool<'a>(rig: &'a mut Rig, name: &str, after: &[&str]) -> &'a mut Rig {
     let mut pool = Pool { id: id(name), status: Default::default(), ..rig.world.pools.get("workers").unwrap().clone() };
     let settings = pool.settings.as_mut().unwrap();
-    settings.selector.match_labels.insert("pool".into(), name.into());
+    settings.selector = serde_json::from_value(json!({"matchLabels": {"pool": name}})).unwrap();
     settings.after = after.iter().map(ToString::to_string).collect();
     rig.world.pools.put(pool);
     rig.world.lookups.insert(name.into(), rig.world.lookups["workers"].clone());
@@ -67,18 +67,17 @@ fn an_unapproved_image_does_not_become_good_through_one_node() {
 
 #[test]
 fn a_pool_waits_for_those_before_it() {
-    let mut rig = Rig::new(1, json!({"rollout": {"after": ["first"]}}));
+    let second = json!({"matchExpressions": [{"key": "pool", "operator": "DoesNotExist"}]});
+    let mut rig = Rig::new(2, json!({"nodeSelector": second, "rollout": {"after": ["first"]}}));
+    rig.label("n2", "pool", "mistyped").boot("n2", 'b');
     assert_eq!((rig.settle().holders().len(), &*rig.condition("Degraded").reason), (0, "UnknownPool"));
-    assert_eq!(add_pool(&mut rig, "first", &[]).update("n1", Outcome::Updated).condition("Ready").status, "True");
-
-    // An empty pool's canary never passes, and holds nobody up.
-    let mut wary = Rig::new(1, json!({"rollout": {"after": ["first"], "canary": {}}}));
-    assert_eq!(add_pool(&mut wary, "first", &[]).settle().holders(), ["n1"]);
+    assert_eq!(add_pool(&mut rig, "first", &[]).settle().condition("Ready").reason, "WaitingForPools");
+    assert_eq!(rig.label("n2", "pool", "first").update("n1", Outcome::Updated).condition("Ready").status, "True");
 
     // The tag has moved, and the first pool has yet to see it.
     assert!(rig.point_tag_at('c').stage("n1", 'c').settle().holders().is_empty());
     rig.world.lookups.insert("first".into(), rig.world.lookups["workers"].clone());
-    assert_eq!(rig.settle().holders(), ["n1"]);
+    assert_eq!(rig.boot("n2", 'c').settle().holders(), ["n1"]);
 }
 
 #[test]
@@ -199,7 +198,7 @@ fn control_plane_nodes_go_alone_and_only_while_the_others_are_ready() {
 #[test]
 fn updated_nodes_return_on_a_rejection_or_a_halt_if_the_pool_says_so() {
     fn reject(rig: &mut Rig) -> &mut Rig {
-        rig.pool(|pool| pool.rejected = Some(digest('b')))
+        rig.pool(|pool| pool.rejected = vec![digest('b')])
     }
     let cases: [(bool, Change, _); 4] = [
         (false, reject, true),

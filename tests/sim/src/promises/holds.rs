@@ -60,7 +60,7 @@ impl Cluster {
                 "the narrow join lane",
             ),
             (Policy, !pool.paused, "its pause"),
-            (Policy, pool.rejected.as_ref() != digest, "the rejection"),
+            (Policy, !pool.rejected.contains(target.digest()), "the rejection"),
             (
                 Policy,
                 spec["rollout"]["approval"] != "Manual" || trusted || pool.approved.as_ref() == digest,

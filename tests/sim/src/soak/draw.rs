@@ -58,7 +58,8 @@ pub fn setup(dice: &mut Dice) -> Setup {
 
     let (karpenter, control_planes) = (pick(dice, &[0, 1, 2]), pick(dice, &[0, 0, 0, 1, 3]));
     for index in 0..nodes {
-        let pool = dice.random_range(0..pools);
+        // An empty first pool would hold a second that waits for it.
+        let pool = dice.random_range(0..pools).min(index);
         // Another pool may wait for this one, and a drain that cannot end keeps its slot or fails its node.
         let (last, spec) = (pool + 1 == pools, &setup.pools[pool].spec);
         let gives_up = spec["rollout"]["drainTimeoutSeconds"] != 0 && spec["drain"]["onTimeout"] != "Fail";

@@ -100,6 +100,7 @@ async fn plan_writes_nothing(s: &Scenario, user: &User<'_>) -> Result<()> {
         let log = std::fs::read_to_string(s.control_plane().audit_log())?;
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let is_write = |event: &Value| !["get", "list", "watch"].iter().any(|verb| event["verb"] == *verb);
+        let events = events.filter(|event| !event["requestURI"].to_string().contains("dryRun=All"));
         anyhow::Ok(events.filter(|event| event["user"]["username"] == "admin" && is_write(event)).count())
     };
     let reference = s.push("v3").await?.reference();
@@ -109,14 +110,14 @@ async fn plan_writes_nothing(s: &Scenario, user: &User<'_>) -> Result<()> {
             "image": {"ref": reference},
             "rollout": {"maxUnavailable": 2},
         });
-        let pool = json!({"kind": "BootcNodePool", "metadata": {"name": name}, "spec": spec});
+        let pool = json!({"apiVersion": "node.bootc.dev/v1alpha1", "kind": "BootcNodePool", "metadata": {"name": name}, "spec": spec});
         std::fs::write(s.dir().join(file), serde_saphyr::to_string(&pool)?)?;
     }
 
     let before = administrators_writes()?;
     user.bootc("plan budget", 0, &["Wave 1: budget-1", "default/pinned-budget-1 would now block"]).await?;
     user.bootc("plan capped", 0, &["Up to date: capped-2", "no slot: capped-1"]).await?;
-    user.bootc("plan -f edited.yaml", 0, &["selects 2 nodes", &reference, "Wave 1: capped-", "About "]).await?;
+    user.bootc("plan -f edited.yaml", 0, &["selects 2 nodes", &reference, "Wave 1: capped-", " in about "]).await?;
     user.bootc("plan -f - < rival.yaml", 0, &["another pool", "capped-1", "No node would update"]).await?;
     user.check(before > 0 && administrators_writes()? == before, "plan wrote something");
     Ok(())

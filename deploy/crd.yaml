@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    bootc.dev/crd-revision: "1"
+    bootc.dev/crd-revision: "2"
   name: bootcnodepools.node.bootc.dev
 spec:
   group: node.bootc.dev
@@ -122,10 +122,18 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  unmanagedPods:
+                    description: "For a pod that no controller or Job would bring back: Wait holds its node until it is gone, and Evict ends it. Default Wait."
+                    enum:
+                    - Wait
+                    - Evict
+                    - null
+                    nullable: true
+                    type: string
                   waitForBudgets:
                     description: >-
-                      A node waits, uncordoned and without a slot, while a disruption budget would
-                      refuse one of its pods.
+                      A node waits, uncordoned and without a slot, while a disruption budget that
+                      lacks Ready pods would refuse one of its own.
                     nullable: true
                     type: boolean
                 type: object
@@ -401,7 +409,7 @@ spec:
                   drainTimeoutSeconds:
                     description: >-
                       The limit of a drain with its hooks; drain.onTimeout says what follows. Default
-                      1800; 0 is no limit.
+                      1800, or less if only refused pods remain; 0 is no limit.
                     maxLength: 64
                     nullable: true
                     x-kubernetes-int-or-string: true
@@ -570,12 +578,32 @@ spec:
                 description: The last digest that every node ran.
                 nullable: true
                 type: string
+              earlierHalts:
+                description: >-
+                  The last 100 digests that were halted when they ceased to be the target. Each
+                  is halted again if it comes back.
+                items:
+                  properties:
+                    digest:
+                      description: The image's digest.
+                      type: string
+                    reason:
+                      description: Its haltReason.
+                      type: string
+                  required:
+                  - digest
+                  - reason
+                  type: object
+                type: array
               failures:
                 description: >-
                   The nodes that have failed on the target digest, including those that no longer
                   exist.
                 items:
                   properties:
+                    joining:
+                      description: The node had not been admitted yet.
+                      type: boolean
                     name:
                       description: The Node's name.
                       type: string
@@ -584,6 +612,11 @@ spec:
                       type: string
                     retry:
                       description: The Node's bootc.dev/retry annotation when it failed.
+                      nullable: true
+                      type: string
+                    since:
+                      description: When it was first counted.
+                      format: date-time
                       nullable: true
                       type: string
                     uid:

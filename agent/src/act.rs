@@ -1,20 +1,10 @@
 //! Carrying out one action, and remembering how it went.
 
-use std::collections::BTreeMap;
-
 use bootc_shared::{
-    api::{self, ApiError, Objects},
+    api::{ApiError, Objects},
     claim::{Claim, Ownership},
-    node::Node,
-    pod::Pod,
-    report::Reason,
 };
-use futures::StreamExt;
 use jiff::Timestamp;
-use kube::{
-    Api,
-    api::{DeleteParams, EvictParams, Preconditions},
-};
 use tracing::{info, warn};
 
 use crate::{
@@ -22,8 +12,6 @@ use crate::{
     host::{HostAction, Machine},
     run::Agent,
 };
-
-const EVICTIONS_AT_ONCE: usize = 4;
 
 impl<M: Machine> Agent<M> {
     /// What the API server answers to a write goes into `seen`.
@@ -41,7 +29,7 @@ impl<M: Machine> Agent<M> {
                     **claim = Objects::<Claim>::all(&self.cluster.client).patch(&claim.id, patch).await?;
                 }
             }
-            Action::Evict(pods) => self.evict(&seen.node, &pods).await,
+            Action::Evict(pods) => self.evict(&pods, seen).await?,
             Action::ReadFinalizeLog { soft } => self.memory.finalize_log = Some(self.host.finalize_log(soft).await),
         }
         Ok(())
@@ -59,37 +47,5 @@ impl<M: Machine> Agent<M> {
         let worked = outcome.is_ok();
         self.memory.note_host_action(&action, outcome, &self.timers, Timestamp::now());
         self.last_host_action = worked.then_some(action);
-    }
-
-    async fn evict(&mut self, node: &Node, pods: &[Pod]) {
-        let client = &self.cluster.client;
-        let requests = pods.iter().map(async |pod| {
-            // By UID, so that a pod re-created under the same name elsewhere is safe.
-            let preconditions = Preconditions { uid: Some(pod.id.uid.clone()), resource_version: None };
-            let params = EvictParams {
-                delete_options: Some(DeleteParams::default().preconditions(preconditions)),
-                ..EvictParams::default()
-            };
-            let pods = Api::<k8s_openapi::api::core::v1::Pod>::namespaced(client.clone(), &pod.namespace);
-            (pod, api::call(format!("evict pod {pod}"), pods.evict(&pod.id.name, &params)).await)
-        });
-        let mut answers = futures::stream::iter(requests).buffer_unordered(EVICTIONS_AT_ONCE);
-        let (mut evicted, mut refusals) = (0, BTreeMap::new());
-        while let Some((pod, answer)) = answers.next().await {
-            match answer {
-                Ok(_) => {
-                    info!(%pod, "evicted");
-                    evicted += 1;
-                }
-                // A 404 or 409 is kept too. If the pod is gone it is never shown, and if not we must not spin.
-                Err(error) => {
-                    let text = error.to_string();
-                    let by_budget = text.contains("disruption budget") || text.contains("PodDisruptionBudget");
-                    let reason = if by_budget { Reason::PdbBlocked } else { Reason::Evicting };
-                    refusals.insert(pod.id.uid.clone(), reason.because(format!("The drain is held up: {text}.")));
-                }
-            }
-        }
-        self.memory.note_evictions(node, evicted, refusals, Timestamp::now());
     }
 }

@@ -3,11 +3,10 @@
 //! The watches say when to read, so that an idle agent makes no requests. Only
 //! the pods are ever taken from theirs; `freshness` says when that will do.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bootc_shared::{
     api::{ApiError, Id, Objects, Secret},
-    budget::Budget,
     claim::{Claim, Ownership},
     names,
     node::Node,
@@ -23,10 +22,11 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     announcement::Announcement,
-    decide::Snapshot,
+    decide::{Evictions, Snapshot},
     freshness::{Freshness, RECENT},
     host::{AuthText, HostView},
     mirror::Mirror,
+    related::{self, needs_budgets},
     rivals::{self, Rivals},
 };
 
@@ -96,6 +96,7 @@ impl Cluster {
         host: &HostView,
         freshness: Freshness,
         wants_pods: impl Fn(&Node) -> bool,
+        evictions: &Evictions,
     ) -> Result<Option<Snapshot>, ApiError> {
         // What follows covers every change up to now.
         let Mirrors { node, targets, secret, claim, slots, .. } = &mut self.mirrors;
@@ -113,14 +114,10 @@ impl Cluster {
         let watched = self.watched_pods();
         let pods = if wants_pods(&node) { Some(self.read_pods(&node, watched, freshness).await?) } else { None };
         let rivals = self.rivals.clone().unwrap_or_else(|| rivals::noted(&node.ours.report));
-        let mut budgets = Vec::new();
-        if uses_budgets(pool) {
-            let namespaces: BTreeSet<_> =
-                pods.iter().flatten().filter(|pod| pod.must_leave()).map(|pod| &pod.namespace).collect();
-            for namespace in namespaces {
-                budgets.extend(Objects::<Budget>::within(&self.client, namespace).list().await?);
-            }
-        }
+        let (client, listed) = (&self.client, pods.as_deref().unwrap_or_default());
+        let budgets = related::budgets(client, listed, needs_budgets(&node, pool), evictions).await?;
+        let jobs = related::jobs(client, &node, listed).await;
+        let kept_volumes = related::kept_volumes(client, &node, listed, evictions).await;
         let ownership = Ownership::read(&self.client, node.claim.as_ref()).await;
         // The slot is read last: it is what an action most needs to be sure of.
         let slots = self.read_slots(&node).await?;
@@ -132,6 +129,8 @@ impl Cluster {
             credentials,
             pods,
             budgets,
+            jobs,
+            kept_volumes,
             active_units: Vec::new(),
             rivals,
             host: host.clone(),
@@ -202,7 +201,7 @@ impl Cluster {
         let alike = |(old, new): (&Pod, &Pod)| Pod { id: new.id.clone(), ..old.clone() } == *new;
         let same = before.len() == pods.len() && before.iter().zip(&pods).all(alike);
         *before = pods;
-        same || !uses_budgets(pool_of(&seen.node, &seen.targets))
+        same || !needs_budgets(&seen.node, pool_of(&seen.node, &seen.targets))
     }
 
     /// `None` unless their watch works.
@@ -267,10 +266,6 @@ fn pool_of<'a>(node: &Node, targets: &'a Stored<Targets>) -> Option<&'a Entry> {
 
 fn uses_secret(pool: Option<&Entry>) -> bool {
     pool.is_some_and(|pool| pool.pull_secret.is_some())
-}
-
-fn uses_budgets(pool: Option<&Entry>) -> bool {
-    pool.is_some_and(|pool| pool.alone || pool.policy.wait_for_budgets)
 }
 
 /// Reports name the first pod in the way, and must not change with where the pods came from.

@@ -85,6 +85,9 @@ pub struct Timers {
         value_name = "DURATION"
     )]
     pub eviction_retry_interval: Duration,
+    /// How long a drain with no timeout of its own goes on while every eviction is refused; it doubles with each try
+    #[arg(long, env = "BOOTC_REFUSAL_PATIENCE", default_value = "3m", value_parser = period, value_name = "DURATION")]
+    pub refusal_patience: Duration,
     /// How old the protection from Karpenter must be before a reboot
     #[arg(
         long,

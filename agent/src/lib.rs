@@ -7,11 +7,13 @@ mod act;
 mod announcement;
 mod cluster;
 mod decide;
+mod evict;
 mod flags;
 mod freshness;
 mod host;
 mod inspect;
 mod mirror;
+mod related;
 mod rivals;
 mod run;
 

@@ -94,7 +94,8 @@ impl<M: Machine> Agent<M> {
     /// Looks and reads at once, since pods are waiting for a node that joins. A read that fails is made again.
     async fn first_impressions(&mut self) -> (Sighting, Option<Reading>) {
         let (began, unseen) = (Instant::now(), HostView::default());
-        let read = async { (self.cluster.read(&unseen, Freshness::Read, |_| false).await, Instant::now()) };
+        let read = self.cluster.read(&unseen, Freshness::Read, |_| false, &self.memory.evictions);
+        let read = async { (read.await, Instant::now()) };
         let ((seen, ended), sighting) = tokio::join!(read, look(&self.host, None));
         let freshness = if ended.elapsed() < AS_ONE { Freshness::Read } else { Freshness::Carried };
         (sighting, seen.ok().flatten().map(|seen| Reading { seen, freshness, began }))
@@ -120,7 +121,8 @@ impl<M: Machine> Agent<M> {
                 None => {
                     let (began, host) = (Instant::now(), &sighting.view);
                     let wants_pods = |node: &Node| needs_pods(node.update(), host);
-                    let Some(seen) = self.cluster.read(host, freshness, wants_pods).await? else {
+                    let Some(seen) = self.cluster.read(host, freshness, wants_pods, &self.memory.evictions).await?
+                    else {
                         self.readiness.fail(Readiness::API, "this agent's Node does not exist");
                         self.cluster.await_node().await;
                         return Ok(None);
@@ -131,7 +133,7 @@ impl<M: Machine> Agent<M> {
             let Reading { ref mut seen, freshness: have, began } = reading;
             seen.host = HostView { reboot_flag: self.host.has_reboot_flag(), ..sighting.view.clone() };
             seen.active_units = self.host.active_units(units_to_check(seen)).await;
-            self.memory.forget_finished_update(&seen.node);
+            self.memory.follow(seen);
             let plan = self.plan(seen);
 
             let (needed, carried) = (freshness::needed(&plan, seen), have == Freshness::Carried);
@@ -182,7 +184,7 @@ impl<M: Machine> Agent<M> {
         Ok(Some(Reading { seen, freshness: Freshness::Carried, began }))
     }
 
-    fn plan(&mut self, seen: &Snapshot) -> Plan {
+    pub fn plan(&mut self, seen: &Snapshot) -> Plan {
         self.memory.chance = rand::random();
         self.notice_clock_step();
         decide(seen, &self.memory, &self.timers, self.clocks.0)

@@ -57,6 +57,9 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         NoPool | NodeConflict => {
             "kubectl get bnp -o custom-columns=POOL:.metadata.name,SELECTOR:.spec.nodeSelector".to_owned()
         }
+        DrainImpossible if let Some(((namespace, _), _)) = pod.zip(word_after("The disruption budgets ")) => {
+            format!("kubectl get pdb -n {namespace}")
+        }
         DrainImpossible => {
             format!(r#"kubectl patch bnp {pool} --type=merge -p '{{"spec":{{"drain":{{"mode":"Skip"}}}}}}'"#)
         }
@@ -69,7 +72,13 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
             format!("kubectl get pdb {}", pod.map_or("-A".to_owned(), |(namespace, _)| format!("-n {namespace}")))
         }
         BlockingPod if let Some((namespace, pod)) = pod => format!("kubectl delete pod -n {namespace} {pod}"),
-        BlockingPod | Evicting => format!("kubectl get pods -A --field-selector spec.nodeName={name}"),
+        // Nothing brings such a pod back, so the command only shows it.
+        UnmanagedPod | WaitingForJobs if let Some((namespace, pod)) = pod => {
+            format!("kubectl describe pod -n {namespace} {pod}")
+        }
+        BlockingPod | UnmanagedPod | WaitingForJobs | Evicting => {
+            format!("kubectl get pods -A --field-selector spec.nodeName={name}")
+        }
         WaitingForVolumes => "kubectl get volumeattachments".to_owned(),
         WaitingForHook => format!(
             "kubectl annotate --overwrite node {name} {}",

@@ -237,7 +237,7 @@ fn the_shipped_plan_and_checkup() {
     let on = |node: &str| bootc_shared::pod::Pod { node: node.into(), namespace: node.into(), ..Default::default() };
     let mut pods = Vec::from(["n1", "n3", "n4"].map(on));
     pods.iter_mut().for_each(|pod| (pod.id.name, pod.has_empty_dir) = ("cache".into(), true));
-    pods[..2].iter_mut().for_each(|pod| pod.do_not_disrupt = Some("true".into()));
+    (pods[0].safe_to_evict, pods[1].safe_to_evict) = (Some(false), Some(false));
     preview.look_at(Ok(&Workloads { pods, budgets: Vec::new() }), &draft, now);
     assert_snapshot("plan", &text(&preview, 80));
 
@@ -299,6 +299,21 @@ fn wait_believes_only_a_status_of_the_latest_change() {
     ] {
         let pool = json!({"metadata": {"generation": 2, "annotations": annotations}, "status": status});
         assert_eq!(wait::outcome(&serde_json::from_value(pool).unwrap()), exit);
+    }
+}
+
+#[test]
+fn why_names_a_taint_that_was_put_back_and_a_holder_that_is_long_gone() {
+    let mut survey = cluster(json!({}), 0, |nodes| {
+        nodes[0]["spec"]["taints"] = json!([{"key": names::GATE_TAINT, "effect": "NoSchedule"}]);
+        nodes[1] = node("n2", "Rebooting", "RebootRequested", "The node is rebooting.");
+    });
+    survey.now += Duration::from_secs(3600);
+    for (name, command) in
+        [("n1", "kubectl taint node n1 bootc.dev/os-not-ready:NoSchedule-"), ("n2", "kubectl bootc release n2")]
+    {
+        let answer = asker(&survey).about_node(survey.world.nodes.get(name).unwrap());
+        assert_eq!(answer.holds[0].command.as_deref(), Some(command));
     }
 }
 

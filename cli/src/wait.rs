@@ -11,7 +11,8 @@ const POLL: Duration = Duration::from_secs(1);
 
 /// Waits until a pool's present spec is rolled out
 ///
-/// Exits 0 when it is, 3 as soon as the rollout halts or the spec is invalid, and 4 when the time runs out.
+/// Exits 0 when it is, 3 as soon as the rollout halts, only failed nodes are left or the spec is invalid,
+/// and 4 when the time runs out.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kubectl apply -f pool.yaml && kubectl bootc wait workers --timeout 2h")]
 pub struct Flags {
@@ -73,6 +74,7 @@ fn is_current(pool: &Pool) -> bool {
 pub fn outcome(pool: &Pool) -> Option<Exit> {
     let invalid = condition(pool, "Degraded").is_some_and(|it| it.reason == "InvalidSpec");
     let done = condition(pool, "UpToDate").is_some_and(|it| it.status == "True");
-    let trouble = invalid || pool.status.halt_reason.is_some();
+    let failed = condition(pool, "Stalled").is_some_and(|it| it.status == "True" && it.reason == "NodeDegraded");
+    let trouble = invalid || failed || pool.status.halt_reason.is_some();
     (is_current(pool) && (trouble || done)).then_some(if trouble { Exit::Trouble } else { Exit::Done })
 }

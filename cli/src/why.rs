@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bootc_coordinator::{Pool, PoolView, Verdict, Wait};
 use bootc_shared::{
+    names::GATE_TAINT,
     node::Node,
     report::{Cause, Phase, Reason},
     signal::signal,
@@ -114,7 +115,7 @@ impl Asker<'_> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (node, verdict) in self.survey.members(pool) {
             let reason = verdict.reason(node);
-            if reason != Reason::RunsTarget || node.is_gated() {
+            if reason != Reason::RunsTarget || node.is_gated() || node.ours.tainted {
                 let rank = (
                     !(reason.is_fault() || node.ours.report.phase == Some(Phase::Failed)),
                     *verdict != Verdict::Wait(Wait::Updating),
@@ -203,6 +204,22 @@ impl Asker<'_> {
             holds.push(self.hold(cause, name, Some(node)));
         }
         let rebooting = node.ours.report.phase == Some(Phase::Rebooting);
+        let limit = pool.settings.as_ref().ok().map(|settings| settings.policy.usual_reboot_timeout());
+        let silence = survey.slot_of(node).and_then(|slot| Some(between(slot.renewed?, survey.now)));
+        if rebooting
+            && holds.is_empty()
+            && let Some(silence) = silence.filter(|it| limit.is_some_and(|limit| *it > limit))
+        {
+            let message = format!("The node has been silent for {}, and keeps its slot.", brief(silence));
+            holds.push(self.hold(Reason::RebootTimedOut.because(message), name, Some(node)));
+        }
+        if node.ours.tainted && !node.is_gated() {
+            holds.push(Hold {
+                reason: "Tainted".into(),
+                message: format!("Someone has put {GATE_TAINT} back on the node, so it takes no work."),
+                command: Some(format!("kubectl taint node {} {GATE_TAINT}:NoSchedule-", node.id.name)),
+            });
+        }
         if !rebooting && (survey.lacks_agent(node) || node.ours.report.phase.is_none()) {
             let why = if node.ready { "Its agent is not running, or not ready" } else { "The node is not Ready" };
             holds.push(self.hold(

@@ -16,7 +16,7 @@ use crate::{leader::Term, world::AgentPod};
 
 const REVISION_KEY: &str = "bootc.dev/crd-revision";
 /// Raised with every release that changes the schema, so that an older coordinator leaves a newer CRD alone.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 const PART: &str = "crd";
 
 /// Returns once the CRD is at least ours, and is served.

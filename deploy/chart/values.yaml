@@ -10,8 +10,6 @@ image:
 # For the image above, as [{name: ...}]. A pool names the Secret for its OS image itself.
 imagePullSecrets: []
 
-# BootcNodePools by name, as {workers: {spec: ...}}. Helm never deletes one.
-pools: {}
 # Other namespaces whose Secrets a pool may name.
 pullSecretNamespaces: []
 
@@ -21,6 +19,8 @@ crd:
 admissionPolicies:
   # Without them, every agent can change every Node.
   enabled: true
+  # Without this one, every agent can evict every pod. It slows everyone's evictions in a namespace of many pods.
+  evictions: true
 namespace:
   # For `helm template`. `helm install` needs the namespace to exist already.
   create: false

@@ -33,7 +33,8 @@ spec:
       reason: Forbidden
       expression: |-
         [object, oldObject].all(side, dyn(side).metadata.?annotations.orValue({}).all(key,
-          dyn(object).metadata.?annotations[?key] == dyn(oldObject).metadata.?annotations[?key] || key in [
+          dyn(object).metadata.?annotations[?key] == dyn(oldObject).metadata.?annotations[?key] ||
+          (key.startsWith('hook.bootc.dev/') && !dyn(object).metadata.?annotations[?key].hasValue()) || key in [
             'karpenter.sh/do-not-disrupt',
             'karpenter.sh/do-not-repair',
             'cluster-autoscaler.kubernetes.io/scale-down-disabled',
@@ -144,7 +145,24 @@ spec:
         object.metadata.?annotations[?'bootc.dev/excused'] in
           [optional.none(), oldObject.metadata.?annotations[?'bootc.dev/excused']]
 ---
-# It only warns, because every pool that bootc-operator accepts must work here.
+# An Eviction does not name its pod's node, so the pods of its namespace are the parameters.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: bootc-agent-eviction}
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}]
+  matchConditions:
+    - name: agent-and-pod
+      expression: request.userInfo.username == 'system:serviceaccount:bootc-system:bootc-agent' && params.metadata.name == request.name
+  validations:
+    - message: an agent may evict only the pods of its own node
+      reason: Forbidden
+      expression: params.spec.?nodeName.orValue('') in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+---
+# The coordinator holds such a pool as invalid. Refusing it here would also refuse the removal of its finalizer.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: bootc-pool-selector}
@@ -153,11 +171,19 @@ spec:
   matchConstraints:
     resourceRules: [{apiGroups: [node.bootc.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [bootcnodepools]}]
   validations:
-    - message: the nodeSelector uses a label that agents write, so a node can move itself into or out of this pool
+    - message: the nodeSelector uses a label that agents write, so this pool is invalid
       expression: |-
         ["bootc.dev/managed","node.kubernetes.io/exclude-from-external-load-balancers"].all(key,
           !(key in object.spec.nodeSelector.?matchLabels.orValue({})) &&
           object.spec.nodeSelector.?matchExpressions.orValue([]).all(term, term.key != key))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: bootc-agent-eviction}
+spec:
+  policyName: bootc-agent-eviction
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

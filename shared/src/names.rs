@@ -29,6 +29,7 @@ pub const POOL_UID_LABEL: &str = "bootc.dev/pool-uid";
 pub const NODE_UID_LABEL: &str = "bootc.dev/node-uid";
 
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// On a host, below its root: while this file is there, bootc's own update timer does nothing.

@@ -1,12 +1,14 @@
 //! Our view of a Node, and the patch that changes our part of it.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     api::{Condition, Id, Metadata, View, true_condition},
-    image::digest_in,
+    image::{Digest, digest_in},
     labels::Labels,
     names,
     owned::{Field, Fields},
@@ -29,8 +31,6 @@ pub struct Node {
     pub claim: Option<ClaimRef>,
     pub skip: bool,
     pub retry: Option<String>,
-    /// The answers to hooks, by name.
-    pub hooks: Labels,
     /// Each condition's status, by type.
     pub conditions: Labels,
     /// OpenShift's Machine Config Operator manages it.
@@ -40,7 +40,7 @@ pub struct Node {
     pub boot_id: String,
     /// When the kubelet last posted Ready, by the host's clock.
     pub heartbeat: Option<Timestamp>,
-    pub volumes: Volumes,
+    pub volumes: Vec<Volume>,
     pub ours: Ours,
 }
 
@@ -52,6 +52,8 @@ pub struct Ours {
     pub fields: Fields,
     /// Whether the gate's taint is there. We only ever lift it.
     pub tainted: bool,
+    /// The answers to hooks, by name. We only ever remove them.
+    pub hooks: BTreeMap<String, Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -60,11 +62,12 @@ pub struct ClaimRef {
     pub uid: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub struct Volumes {
-    pub attached: usize,
-    /// Attached, but no longer mounted: their detach is under way.
-    pub detaching: usize,
+/// One that is attached to the node.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Volume {
+    pub name: String,
+    /// If not, its detach is under way.
+    pub mounted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -118,6 +121,9 @@ impl Node {
             patch["metadata"]["annotations"][names::RECORD] = json!(wanted.record.present().map(stored::to_json));
         }
         self.ours.fields.diff(&wanted.fields, &mut patch);
+        for hook in self.ours.hooks.keys().filter(|hook| !wanted.hooks.contains_key(*hook)) {
+            patch["metadata"]["annotations"][format!("{}{hook}", names::HOOK_PREFIX)] = Value::Null;
+        }
         if self.ours.tainted && !wanted.tainted {
             // The list is atomic; the patch's resourceVersion keeps other people's taints safe.
             patch["spec"]["taints"] = json!(self.taints.iter().filter(|taint| !taint.is_gate()).collect::<Vec<_>>());
@@ -197,7 +203,10 @@ impl From<Raw<RawSpec, RawStatus>> for Node {
             record.present().is_some_and(|record| record.owned.any_of(&[Field::LoadBalancerExclusion]));
         let is_ours =
             |key: &str| key == names::MANAGED_LABEL || (key == names::EXCLUDE_FROM_LOAD_BALANCERS && excluded_by_us);
-        let attached = &status.volumes_attached;
+        let answer = |(key, value): (&String, &String)| {
+            Some((key.strip_prefix(names::HOOK_PREFIX)?.to_owned(), digest_in(value)?))
+        };
+        let volume = |RawVolume { name }| Volume { mounted: status.volumes_in_use.contains(&name), name };
         Self {
             id: metadata.id(),
             deleting: metadata.deletion_timestamp.is_some(),
@@ -205,11 +214,6 @@ impl From<Raw<RawSpec, RawStatus>> for Node {
             claim: claim.map(|owner| ClaimRef { name: owner.name.clone(), uid: owner.uid.clone() }),
             skip: is_on(metadata.annotations.get(names::SKIP)),
             retry: retry_value(&metadata),
-            hooks: metadata
-                .annotations
-                .iter()
-                .filter_map(|(key, value)| Some((key.strip_prefix(names::HOOK_PREFIX)?, digest_in(value)?.to_string())))
-                .collect(),
             conditions: status
                 .conditions
                 .iter()
@@ -218,16 +222,14 @@ impl From<Raw<RawSpec, RawStatus>> for Node {
             has_machine_config: metadata.annotations.contains_key("machineconfiguration.openshift.io/currentConfig"),
             ready: ready.is_some(),
             heartbeat: ready.and_then(|ready| ready.last_heartbeat_time),
-            volumes: Volumes {
-                attached: attached.len(),
-                detaching: attached.iter().filter(|volume| !status.volumes_in_use.contains(&volume.name)).count(),
-            },
+            volumes: status.volumes_attached.into_iter().map(volume).collect(),
             boot_id: status.node_info.boot_id,
             ours: Ours {
                 report: Report::read(&metadata),
                 record,
                 fields: Fields::read(&metadata, spec.unschedulable),
                 tainted: spec.taints.iter().any(Taint::is_gate),
+                hooks: metadata.annotations.iter().filter_map(answer).collect(),
             },
             taints: spec.taints,
         }

@@ -6,15 +6,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
-    api::{Id, View},
+    api::{Condition, Id, View, true_condition},
     labels::Labels,
     names,
     raw::Raw,
+    text::is_on,
+    volume::is_disk,
 };
 
-/// The volume sources that are never attached to a node.
-const LOCAL_SOURCES: [&str; 8] =
-    ["configMap", "downwardAPI", "emptyDir", "hostPath", "image", "nfs", "projected", "secret"];
+/// The priority of `system-cluster-critical`. That of `system-node-critical` is a little higher.
+const CRITICAL: i32 = 2_000_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize)]
 #[serde(from = "Raw<RawSpec, RawStatus>")]
@@ -23,21 +24,62 @@ pub struct Pod {
     pub namespace: String,
     pub node: String,
     pub labels: Labels,
+    pub controller: Controller,
     /// DaemonSet and mirror pods stay through a drain.
     pub stays: bool,
+    pub pending: bool,
+    pub ready: bool,
     pub finished: bool,
     pub terminating: bool,
+    /// The end of its grace period, by the API server's clock.
+    pub ends_by: Option<Timestamp>,
     pub started: Option<Timestamp>,
     pub do_not_disrupt: Option<String>,
+    pub safe_to_evict: Option<bool>,
+    /// Its `restartPolicy` is not `Always`.
+    pub ends_by_itself: bool,
+    /// Its priority, if that is of one of the two system classes.
+    pub critical: Option<i32>,
+    pub tolerates_cordon: bool,
     pub has_empty_dir: bool,
-    /// How many of its volumes could be attached to the node.
-    pub attachable_volumes: usize,
+    /// The names of its PersistentVolumeClaims.
+    pub claims: Vec<String>,
+    /// How many disks it names without a claim.
+    pub inline_disks: usize,
+}
+
+/// What would bring a pod back.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Controller {
+    None,
+    Job { name: String, uid: String, index_failures: u32 },
+    Other { uid: String },
+}
+
+impl Default for Controller {
+    fn default() -> Self {
+        Self::Other { uid: String::new() }
+    }
+}
+
+impl Controller {
+    pub fn uid(&self) -> Option<&str> {
+        match self {
+            Self::None => None,
+            Self::Job { uid, .. } | Self::Other { uid } => Some(uid),
+        }
+    }
 }
 
 impl Pod {
     /// Whether a drain waits for it to go.
     pub fn must_leave(&self) -> bool {
         !self.stays && !self.finished
+    }
+
+    /// Whether a drain would have to evict it.
+    pub fn needs_eviction(&self) -> bool {
+        self.must_leave() && !self.terminating
     }
 }
 
@@ -51,7 +93,42 @@ impl std::fmt::Display for Pod {
 #[serde(default, rename_all = "camelCase")]
 struct RawSpec {
     node_name: String,
-    volumes: Vec<BTreeMap<String, IgnoredAny>>,
+    restart_policy: String,
+    priority: i32,
+    tolerations: Vec<RawToleration>,
+    volumes: Vec<RawVolume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawToleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+impl RawToleration {
+    fn covers_cordon(&self) -> bool {
+        matches!(&*self.effect, "" | "NoSchedule")
+            && matches!(&*self.key, "" | "node.kubernetes.io/unschedulable")
+            && (self.operator == "Exists" || self.value.is_empty())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawVolume {
+    name: String,
+    persistent_volume_claim: Option<RawClaim>,
+    #[serde(flatten)]
+    source: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawClaim {
+    claim_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,25 +136,57 @@ struct RawSpec {
 struct RawStatus {
     phase: String,
     start_time: Option<Timestamp>,
+    conditions: Vec<Condition>,
 }
 
 impl From<Raw<RawSpec, RawStatus>> for Pod {
     fn from(Raw { metadata, spec, status }: Raw<RawSpec, RawStatus>) -> Self {
-        let is_local = |volume: &&BTreeMap<String, _>| LOCAL_SOURCES.iter().any(|source| volume.contains_key(*source));
+        let (id, note) = (metadata.id(), |key: &str| metadata.annotations.get(key));
+        let controller = match metadata.owner_references.iter().find(|owner| owner.controller) {
+            None => Controller::None,
+            Some(job) if job.api_version == "batch/v1" && job.kind == "Job" => {
+                let failures = note("batch.kubernetes.io/job-index-failure-count").and_then(|it| it.parse().ok());
+                Controller::Job { name: job.name.clone(), uid: job.uid.clone(), index_failures: failures.unwrap_or(0) }
+            }
+            Some(other) => Controller::Other { uid: other.uid.clone() },
+        };
+        let claim = |volume: &RawVolume| match &volume.persistent_volume_claim {
+            Some(claim) => Some(claim.claim_name.clone()),
+            None => volume.source.contains_key("ephemeral").then(|| format!("{}-{}", id.name, volume.name)),
+        };
         Self {
-            id: metadata.id(),
             labels: metadata.labels.iter().collect(),
+            controller,
             stays: metadata.owner_references.iter().any(|owner| owner.kind == "DaemonSet")
-                || metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+                || note("kubernetes.io/config.mirror").is_some(),
+            pending: status.phase == "Pending",
+            ready: true_condition(&status.conditions, "Ready").is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             terminating: metadata.deletion_timestamp.is_some(),
+            ends_by: metadata.deletion_timestamp,
             started: status.start_time,
-            do_not_disrupt: metadata.annotations.get(names::DO_NOT_DISRUPT).cloned(),
-            has_empty_dir: spec.volumes.iter().any(|volume| volume.contains_key("emptyDir")),
-            attachable_volumes: spec.volumes.iter().filter(|volume| !is_local(volume)).count(),
+            do_not_disrupt: note(names::DO_NOT_DISRUPT).cloned(),
+            safe_to_evict: note(names::SAFE_TO_EVICT).and_then(safe_to_evict),
+            ends_by_itself: matches!(&*spec.restart_policy, "Never" | "OnFailure"),
+            critical: Some(spec.priority).filter(|priority| *priority >= CRITICAL),
+            tolerates_cordon: spec.tolerations.iter().any(RawToleration::covers_cordon),
+            has_empty_dir: spec.volumes.iter().any(|volume| volume.source.contains_key("emptyDir")),
+            claims: spec.volumes.iter().filter_map(claim).collect(),
+            inline_disks: spec.volumes.iter().filter(|volume| volume.source.keys().any(|key| is_disk(key))).count(),
+            id,
             namespace: metadata.namespace,
             node: spec.node_name,
         }
+    }
+}
+
+/// Only "true" gives a pod up, and any clear "no" keeps it.
+fn safe_to_evict(value: &String) -> Option<bool> {
+    match &*value.trim().to_ascii_lowercase() {
+        "" => None,
+        "true" => Some(true),
+        "on-completion" => Some(false),
+        _ => (!is_on(Some(value))).then_some(false),
     }
 }
 
@@ -87,5 +196,62 @@ impl View for Pod {
 
     fn id(&self) -> &Id {
         &self.id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(metadata: Value, spec: Value) -> Pod {
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    }
+
+    #[test]
+    fn which_tolerations_cover_a_cordon() {
+        for (toleration, covers) in [
+            (json!({"operator": "Exists"}), true),
+            (json!({"operator": "Exists", "effect": "NoSchedule"}), true),
+            (json!({"key": "node.kubernetes.io/unschedulable"}), true),
+            (json!({"operator": "Exists", "effect": "NoExecute"}), false),
+            (json!({"key": "dedicated", "operator": "Exists"}), false),
+        ] {
+            assert_eq!(pod(json!({}), json!({"tolerations": [toleration]})).tolerates_cordon, covers, "{toleration}");
+        }
+    }
+
+    #[test]
+    fn only_a_controlling_owner_brings_a_pod_back() {
+        let owned =
+            |controller| json!({"ownerReferences": [{"kind": "ConfigMap", "uid": "u", "controller": controller}]});
+        assert_eq!([false, true].map(|it| pod(owned(it), json!({})).controller.uid().is_some()), [false, true]);
+    }
+
+    #[test]
+    fn a_pods_word_on_eviction_is_read_as_it_was_typed() {
+        for (value, safe) in [
+            ("true", Some(true)),
+            ("False ", Some(false)),
+            ("no", Some(false)),
+            ("on-completion", Some(false)),
+            ("?", None),
+        ] {
+            assert_eq!(pod(json!({"annotations": {names::SAFE_TO_EVICT: value}}), json!({})).safe_to_evict, safe);
+        }
+    }
+
+    #[test]
+    fn volumes_are_told_apart() {
+        let volumes = json!([
+            {"name": "a", "persistentVolumeClaim": {"claimName": "data"}},
+            {"name": "b", "ephemeral": {}},
+            {"name": "c", "iscsi": {}},
+            {"name": "d", "csi": {}},
+            {"name": "e", "emptyDir": {}},
+        ]);
+        let pod = pod(json!({"name": "db"}), json!({"volumes": volumes}));
+        assert_eq!((pod.claims, pod.inline_disks, pod.has_empty_dir), (vec!["data".into(), "db-b".into()], 1, true));
     }
 }

@@ -80,6 +80,9 @@ pub struct Update {
     /// The drain timed out, and the pool says to reboot over the remaining pods.
     #[serde(default, skip_serializing_if = "crate::stored::is_default")]
     pub forced: bool,
+    /// The update that left the node broken. If this one stands down, the node is in that one again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mends: Option<Box<Update>>,
     pub stage: Stage,
 }
 

@@ -80,6 +80,7 @@ pub enum Reason {
     DrainImpossible,
     RollbackQueued,
     BlockingPod,
+    UnmanagedPod,
     ExpiresSoon,
     JoinTimedOut,
 
@@ -93,6 +94,7 @@ pub enum Reason {
     Evicting,
     #[serde(rename = "PDBBlocked")]
     PdbBlocked,
+    WaitingForJobs,
     WaitingForVolumes,
     WaitingForHook,
     WaitingForLoadBalancers,
@@ -142,6 +144,12 @@ impl Reason {
                 | DrainImpossible
                 | HealthCheckFailed
         )
+    }
+
+    /// Whether the node waits for a pod, or its volume, to go.
+    pub fn is_about_pods(&self) -> bool {
+        use Reason::*;
+        matches!(self, BlockingPod | UnmanagedPod | WaitingForJobs | Evicting | PdbBlocked | WaitingForVolumes)
     }
 }
 

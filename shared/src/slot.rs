@@ -18,6 +18,7 @@ use crate::{
 const IMAGE: &str = "bootc.dev/image";
 const FENCED: &str = "bootc.dev/fenced";
 const OUTCOME: &str = "bootc.dev/outcome";
+const CLAIMED: &str = "bootc.dev/claimed";
 const EXCUSED: &str = "bootc.dev/excused";
 const VERSION: &str = "bootc.dev/format-version";
 
@@ -68,6 +69,8 @@ pub struct Slot {
     pub pool_uid: String,
     pub node_uid: String,
     pub node: String,
+    /// Its holder had a NodeClaim, which nobody may remember once both are gone.
+    pub claimed: bool,
     /// `None` if the annotation is damaged; no agent accepts such a slot.
     pub image: Option<PinnedImage>,
     pub duration: Duration,
@@ -89,12 +92,13 @@ pub struct Offer {
     pub pool_uid: String,
     pub node: String,
     pub node_uid: String,
+    pub claimed: bool,
     pub image: PinnedImage,
 }
 
 impl Offer {
     pub fn lease(&self, duration: Duration, now: Timestamp) -> Value {
-        json!({
+        let mut lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {
@@ -107,7 +111,11 @@ impl Offer {
                 "leaseDurationSeconds": lease_seconds(duration),
                 "acquireTime": micro_time(now),
             },
-        })
+        });
+        if self.claimed {
+            lease["metadata"]["annotations"][CLAIMED] = json!("true");
+        }
+        lease
     }
 }
 
@@ -172,6 +180,7 @@ impl From<RawLease> for Slot {
             pool_uid: label(names::POOL_UID_LABEL),
             node_uid: label(names::NODE_UID_LABEL),
             node: spec.holder_identity,
+            claimed: note(CLAIMED).is_some(),
             image: note(IMAGE).and_then(|image| image.parse().ok()),
             duration: Duration::from_secs(spec.lease_duration_seconds.unwrap_or(60).max(1).into()),
             renewed: spec.renew_time,

@@ -9,7 +9,7 @@ use crate::{
     image::{Digest, Target},
     labels::{Labels, Selector},
     names,
-    pool::{DrainMode, OnDrainTimeout, WantedCondition},
+    pool::{DrainMode, OnDrainTimeout, UnmanagedPods, WantedCondition},
     report::Report,
     stored::{Stored, Unreadable, is_default},
     time::Clock,
@@ -113,6 +113,11 @@ pub struct Policy {
     #[serde(skip_serializing_if = "is_default")]
     pub wait_for_budgets: bool,
     #[serde(skip_serializing_if = "is_default")]
+    pub unmanaged_pods: UnmanagedPods,
+    /// A drain in which only refused pods remain ends before its timeout.
+    #[serde(skip_serializing_if = "is_default")]
+    pub yields_to_refusals: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub load_balancer_delay_seconds: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub units: Vec<String>,
@@ -131,6 +136,17 @@ pub struct Policy {
 impl Policy {
     pub fn drain_timeout(&self) -> Option<Duration> {
         limit(self.drain_timeout_seconds)
+    }
+
+    /// For waits that must end, even if a reboot may take for ever.
+    pub fn usual_reboot_timeout(&self) -> Duration {
+        self.reboot_timeout().unwrap_or(Duration::from_secs(DEFAULT_REBOOT_TIMEOUT_SECONDS.into()))
+    }
+
+    /// The part of a policy that reaches an update in progress.
+    pub fn take_timeouts(&mut self, edited: &Self) {
+        (self.drain_timeout_seconds, self.reboot_timeout_seconds, self.yields_to_refusals) =
+            (edited.drain_timeout_seconds, edited.reboot_timeout_seconds, edited.yields_to_refusals);
     }
 
     pub fn reboot_timeout(&self) -> Option<Duration> {
@@ -188,7 +204,9 @@ impl Entry {
     /// The images on which a joining node is admitted.
     pub fn accepted(&self) -> impl Iterator<Item = &Target> {
         let target = self.target.as_ref().filter(|_| self.hold != Some(Hold::Halted));
-        target.into_iter().chain(self.fallback(true))
+        // A target is good once two nodes run it, and a pause must still keep it off a node that has no need of it.
+        let paused_on_good = self.hold == Some(Hold::Paused) && self.last_good == self.target;
+        target.into_iter().chain(self.fallback(true)).chain(self.previous_good.as_ref().filter(|_| paused_on_good))
     }
 
     fn fallback(&self, gated: bool) -> Option<&Target> {

@@ -56,7 +56,7 @@ mutant P6 "A halted image is accepted at the gate" shared/src/targets.rs \
 mutant P7 "A staged image is not locked again" agent/src/decide/staging.rs \
     'staged.locked == Some(false) && !staged.composefs' 'staged.locked.is_none() && !staged.composefs'
 mutant P8 "A rollout halts one failure late" coordinator/src/plan/ledger.rs \
-    'ledger.failures.len() >= settings.max_failures' 'ledger.failures.len() > settings.max_failures'
+    'counted >= settings.max_failures' 'counted > settings.max_failures'
 mutant P9 "A deferred node gets a slot" coordinator/src/plan/queue.rs \
     'Some(Reason::WaitingForSlot | Reason::OutsideWindow)' 'Some(_)'
 mutant P10 "A node leaves its pool with our image still staged" agent/src/decide/rest.rs \

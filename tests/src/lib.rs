@@ -50,7 +50,7 @@ pub use crate::daemon::Daemon;
 pub use crate::machine::Machine;
 pub use crate::machines::Machines;
 pub use crate::manifests::apply;
-pub use crate::names::{GATE_TAINT, NAMESPACE, NEVER_READY, NEVER_TERMINATES};
+pub use crate::names::{GATE_TAINT, NAMESPACE, NEVER_READY, NEVER_TERMINATES, SAFE_TO_EVICT};
 pub use crate::node_spec::{FIRST_IMAGE, NodeSpec};
 pub use crate::recorder::Recorder;
 pub use crate::registry::{

@@ -6,6 +6,8 @@ use sha2::{Digest, Sha256};
 pub const NAMESPACE: &str = "bootc-system";
 /// The startup taint of a gated node.
 pub const GATE_TAINT: &str = "bootc.dev/os-not-ready";
+/// With "true", a drain may evict a pod that has no controller.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// A pod with this annotation stays terminating until the annotation is removed.
 pub const NEVER_TERMINATES: &str = "testbed.bootc.dev/never-terminates";
 /// A pod with this annotation runs, but is not Ready.

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use bootc_shared::{
     claim::{Expiry, Ownership},
-    guard::{blocking, protection_span},
+    guard::{blocking, protection_span, under_several_budgets, unmanaged},
     names::DO_NOT_DISRUPT,
     pod::Pod,
     pool::{DrainMode, OnDrainTimeout},
     report::{Cause, Reason},
     signal::{Signal, signal},
     stored::Stored,
-    targets::{DEFAULT_DRAIN_TIMEOUT_SECONDS, DEFAULT_REBOOT_TIMEOUT_SECONDS, Entry, Hold, Policy},
+    targets::{DEFAULT_DRAIN_TIMEOUT_SECONDS, Entry, Hold, Policy},
     text::one_line,
     time::after,
 };
@@ -103,18 +103,22 @@ impl Pass<'_> {
         Some(Reason::OutsideWindow.because(format!("The windows of pool {} are shut; {opens}.", pool.name)))
     }
 
+    pub(super) fn impossible_drain(&self, policy: &Policy) -> Option<Cause> {
+        let mut pods = self.seen.pods.iter().flatten().filter(|_| !self.is_gated());
+        pods.find_map(|pod| under_several_budgets(pod, &self.seen.budgets, policy))
+    }
+
     fn budget_in_the_way(&mut self, pool: &Entry) -> Option<Cause> {
         if self.is_gated() || pool.policy.drain_mode == DrainMode::Skip {
             return None;
         }
-        let pods = self.seen.pods.iter().flatten().filter(|pod| pod.must_leave() && !pod.terminating);
-        let mut covered = pods.flat_map(|pod| {
-            self.seen.budgets.iter().filter(|budget| budget.covers(pod)).map(move |budget| (pod, budget))
+        let mut counted = self.seen.pods.iter().flatten().flat_map(|pod| {
+            self.seen.budgets.iter().filter(|budget| budget.counts(pod)).map(move |budget| (pod, budget))
         });
         // Karpenter would launch a node for the evicted pods, and Force does not need them to go.
         let alone =
             pool.alone && self.seen.node.claim.is_none() && pool.policy.on_drain_timeout != OnDrainTimeout::Force;
-        let cause = covered.find_map(|(pod, budget)| {
+        let refusal = counted.find_map(|(pod, budget)| {
             let name = &budget.id.name;
             if alone && budget.needs_survivor {
                 Some(Reason::DrainImpossible.because(format!(
@@ -122,12 +126,14 @@ impl Pass<'_> {
                      Relax it, or set drain.mode to Skip."
                 )))
             } else {
-                (pool.policy.wait_for_budgets && !budget.allows_now).then(|| {
+                // If it has all its pods, only an operator can open it, and that waits for the drain.
+                (pool.policy.wait_for_budgets && !budget.allows_now && !budget.is_whole).then(|| {
                     Reason::WaitingForBudget
                         .because(format!("The disruption budget {name} would refuse to let pod {pod} go."))
                 })
             }
-        })?;
+        });
+        let cause = self.impossible_drain(&pool.policy).or(refusal)?;
         // Watching every budget from every node would cost far more than asking again.
         self.clock.reached(after(self.clock.now, self.memory.jittered(6 * self.timers.eviction_retry_interval)));
         Some(cause)
@@ -144,7 +150,8 @@ impl Pass<'_> {
         let Some(pods) = &self.seen.pods else {
             return Some(Reason::BlockingPod.because("The node's pods have not been read yet."));
         };
-        pods.iter().find_map(|pod| blocking(pod, policy, &mut self.clock))
+        let blocked = pods.iter().find_map(|pod| blocking(pod, policy, &mut self.clock));
+        blocked.or_else(|| pods.iter().filter(|_| !self.is_gated()).find_map(|pod| unmanaged(pod, policy)))
     }
 
     /// Karpenter ignores a value that it cannot parse, and so do we, but its author should know.
@@ -174,7 +181,7 @@ impl Pass<'_> {
         } else {
             or_default(policy.drain_timeout(), DEFAULT_DRAIN_TIMEOUT_SECONDS)
         };
-        let longest = drain + or_default(policy.reboot_timeout(), DEFAULT_REBOOT_TIMEOUT_SECONDS);
+        let longest = drain + policy.usual_reboot_timeout();
         let name = &claim.id.name;
         match &claim.expiry {
             Expiry::Never => None,

@@ -64,9 +64,13 @@ impl Pass<'_> {
         !self.seen.node.skip && self.pool().is_some_and(|pool| pool.is_tried_on(&self.ours.report))
     }
 
+    /// An answer is for one attempt, and the next must ask again.
+    pub(super) fn void_answers(&mut self, hooks: &[String]) {
+        self.ours.hooks.retain(|hook, _| !hooks.contains(hook));
+    }
+
     pub(super) fn unanswered_hook(&self, kind: &str, hooks: &[String], digest: &Digest) -> Option<Cause> {
-        let digest = digest.to_string();
-        let waiting = hooks.iter().find(|hook| self.seen.node.hooks.get(hook) != Some(&digest))?;
+        let waiting = hooks.iter().find(|hook| self.ours.hooks.get(*hook) != Some(digest))?;
         Some(
             Reason::WaitingForHook.because(format!(
                 "The node waits for its {kind} hook: annotate it with {HOOK_PREFIX}{waiting}={digest}"

@@ -1,15 +1,14 @@
 //! What the agent knows only by having been running. Losing it costs a retry, never safety.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use bootc_shared::{
-    node::Node,
     record::{Gate, Stage},
-    report::Cause,
     time::{after, doubled},
 };
 use jiff::Timestamp;
 
+use super::{Evictions, Snapshot};
 use crate::{flags::Timers, host::HostAction};
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -36,19 +35,14 @@ pub struct Setback {
     pub until: Timestamp,
 }
 
-/// How the evictions of the current update went.
-#[derive(Clone, Debug, Default, Hash)]
-pub struct Evictions {
-    pub total: u32,
-    /// By pod UID.
-    pub refusals: BTreeMap<String, Cause>,
-    pub tried_at: Option<Timestamp>,
-}
-
 impl Memory {
-    pub fn forget_finished_update(&mut self, node: &Node) {
-        if node.update().is_none_or(|update| update.stage == Stage::Protecting) {
+    /// Forgets what `seen` has made untrue.
+    pub fn follow(&mut self, seen: &Snapshot) {
+        if seen.node.update().is_none_or(|update| update.stage == Stage::Protecting) {
             (self.evictions, self.unlocked, self.reboot_asked_at, self.finalize_log) = Default::default();
+        }
+        if seen.pods.iter().flatten().any(|pod| pod.must_leave() && pod.terminating) {
+            self.evictions.refused_since = None;
         }
     }
 
@@ -69,16 +63,11 @@ impl Memory {
         self.setback = outcome.err().map(|error| Setback { error, attempts, until });
     }
 
-    /// `node` is the one that the evictions were decided on, and `refusals` is by pod UID.
-    pub fn note_evictions(&mut self, node: &Node, evicted: u32, refusals: BTreeMap<String, Cause>, now: Timestamp) {
-        let total = node.update().map_or(0, |update| update.evicted).saturating_add(evicted);
-        self.evictions = Evictions { total, refusals, tried_at: Some(now) };
-    }
-
     /// Nothing that was timed by the old clock may fire a timeout, or put one off.
     pub fn note_clock_step(&mut self, now: Timestamp) {
         let setback = self.setback.as_mut().map(|setback| &mut setback.until);
-        for time in [setback, self.evictions.tried_at.as_mut(), self.reboot_asked_at.as_mut()].into_iter().flatten() {
+        let (tried, refused) = (self.evictions.tried_at.as_mut(), self.evictions.refused_since.as_mut());
+        for time in [setback, tried, refused, self.reboot_asked_at.as_mut()].into_iter().flatten() {
             *time = now;
         }
         self.clock_set_at = Some(now);

@@ -4,6 +4,7 @@
 
 mod blockers;
 mod drain;
+mod evictions;
 mod gate;
 mod health;
 mod memory;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use bootc_shared::{
     budget::Budget,
     claim::Ownership,
+    job::Job,
     node::{Node, Ours},
     pod::Pod,
     record::{Gate, Record, Retry},
@@ -30,7 +32,9 @@ use bootc_shared::{
     stored::{Stored, Unreadable},
     targets::{Entry, Membership, Targets},
     time::{Clock, whole_seconds},
+    volume::Attachment,
 };
+pub use evictions::Evictions;
 pub use health::units_to_check;
 use jiff::Timestamp;
 pub use memory::Memory;
@@ -55,8 +59,11 @@ pub struct Snapshot {
     pub credentials: Option<AuthText>,
     /// Read only while an image is staged or an update is in progress.
     pub pods: Option<Vec<Pod>>,
-    /// Read only if the pool asks, or the node is the cluster's only one.
+    /// These three are read only when `related` says that a decision may rest on them.
     pub budgets: Vec<Budget>,
+    pub jobs: Vec<Job>,
+    /// The volumes of the pods that stay.
+    pub kept_volumes: Vec<Attachment>,
     /// Those of [`units_to_check`] that are active.
     pub active_units: Vec<String>,
     pub rivals: Rivals,

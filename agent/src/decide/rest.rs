@@ -124,7 +124,9 @@ impl<'a> Pass<'a> {
         };
         match (offer, ready) {
             (Some(slot), true) if fits(&slot) && slot.renewed.is_none() => self.act_on_slot(slot, SlotChange::Renew),
-            (Some(slot), true) if fits(&slot) && !slot.fenced => return self.begin_update(pool, slot, &goal.image),
+            (Some(slot), true) if fits(&slot) && !slot.fenced => {
+                return self.begin_update(pool, slot, &goal.image, None);
+            }
             // The coordinator's clock is ahead of ours; the window opens here before the offer lapses.
             (Some(slot), false) if slot.renewed.is_none() && self.ours.report.reason == Some(Reason::OutsideWindow) => {
             }
@@ -132,6 +134,9 @@ impl<'a> Pass<'a> {
             (None, _) => {}
         }
         self.report_join_timeout(pool);
+        if self.ours.tainted && !gated {
+            self.add_note(&format!("Someone has put the taint {GATE_TAINT} back, so it is theirs to remove."));
+        }
         self.note_what_could_surprise();
     }
 

@@ -21,7 +21,7 @@ const REBOOT_PATIENCE: Duration = Duration::from_secs(60);
 
 impl<'a> Pass<'a> {
     /// Pins the update and protects the Node, in one write.
-    pub(super) fn begin_update(&mut self, pool: &Entry, slot: &Slot, image: &PinnedImage) {
+    pub(super) fn begin_update(&mut self, pool: &Entry, slot: &Slot, image: &PinnedImage, mends: Option<&Update>) {
         let by_rollback = self.relies_on_rollback();
         let next =
             if by_rollback { self.facts().and_then(|it| it.status.rollback.as_ref()) } else { self.our_staged() };
@@ -39,6 +39,7 @@ impl<'a> Pass<'a> {
             evicted: 0,
             cordoned: None,
             forced: false,
+            mends: mends.map(|broken| Box::new(Update { mends: None, ..broken.clone() })),
             stage: Stage::Protecting,
         }));
         let protection = self.protection();
@@ -49,6 +50,9 @@ impl<'a> Pass<'a> {
     pub(super) fn continue_update(&mut self) {
         let Some(mut update) = self.record.update.clone() else { return };
         update.evicted = update.evicted.max(self.memory.evictions.total);
+        if let Some(pool) = self.pool() {
+            update.policy.take_timeouts(&pool.policy);
+        }
         update.restart_waits(self.memory.clock_set_at, self.clock.now);
         for other in self.open_slots().into_iter().filter(|slot| slot.id.uid != update.slot_uid) {
             self.act_on_slot(other, SlotChange::Finish(Outcome::Declined));
@@ -66,6 +70,15 @@ impl<'a> Pass<'a> {
                 }
             }
             Stage::Restoring { .. } => {}
+        }
+        // Only a person gives a broken node back.
+        if let Stage::Restoring { outcome: Outcome::Declined, cause } = &update.stage
+            && cause.reason != Reason::Uncordoned
+            && let Some(broken) = update.mends.clone()
+        {
+            self.say(Phase::Failed, cause.clone());
+            self.void_answers(&update.policy.before_drain);
+            update = broken;
         }
         self.record.update = Some(update.clone());
         if let Stage::Restoring { outcome, cause } = &update.stage {
@@ -94,7 +107,7 @@ impl<'a> Pass<'a> {
         if update.stage == Stage::Protecting {
             return self.approach_cordon(update);
         }
-        if let Some(waiting) = self.drain_if_serving(update) {
+        if let Some(waiting) = self.continue_drain(update) {
             return self.wait_in_drain(update, waiting);
         }
         let (Some(slot), Some(facts)) = (self.slot_of(update), self.facts()) else { return };
@@ -104,6 +117,7 @@ impl<'a> Pass<'a> {
         } else if !slot.fenced {
             self.act_on_slot(slot, SlotChange::Fence);
         } else {
+            self.void_answers(&update.policy.after_boot);
             update.stage = Stage::Committed { boot: facts.system.boot.clone(), at: self.clock.now };
             self.say(Phase::Rebooting, rebooting(update));
         }
@@ -112,6 +126,9 @@ impl<'a> Pass<'a> {
     fn approach_cordon(&mut self, update: &mut Update) {
         if let Some(shut) = self.pool().and_then(|pool| self.outside_window(pool)) {
             return end(update, Outcome::Declined, shut);
+        }
+        if let Some(impossible) = self.impossible_drain(&update.policy).filter(|_| update.mends.is_none()) {
+            return end(update, Outcome::Declined, impossible);
         }
         // The watchdog is armed this early so that a host that refuses it has not been drained for nothing.
         if !self.protect_claim() || !self.tend_watchdog(Some(update)) {
@@ -126,6 +143,10 @@ impl<'a> Pass<'a> {
     }
 
     fn wait_in_drain(&mut self, update: &mut Update, waiting: Cause) {
+        if let Some(cause) = self.refused_for_too_long(&update.policy, &waiting).filter(|_| self.is_serving(update)) {
+            self.action = None;
+            return end(update, Outcome::Declined, cause);
+        }
         let untried = waiting.reason == Reason::WaitingForLoadBalancers
             || (matches!(self.action, Some(Action::Evict(_))) && self.memory.evictions.tried_at.is_none());
         // Pods get their chance to leave before they are rebooted over.
@@ -169,7 +190,8 @@ impl<'a> Pass<'a> {
             Ok(booted) => booted,
             Err(cause) => return Some(cause),
         };
-        let still_wanted = pool.goal(gated).is_some_and(|goal| goal.image == update.image && !booted.runs(goal));
+        let still_wanted = pool.goal(gated).is_some_and(|goal| goal.image == update.image && !booted.runs(goal))
+            && !(gated && update.mends.is_none() && self.runs_accepted_image(pool));
         let in_drain = update.stage == Stage::Draining;
         let claim_protected = self.seen.ownership.claim().is_none_or(|claim| claim.fields.are_on(Field::KARPENTER));
 
@@ -250,12 +272,24 @@ impl<'a> Pass<'a> {
         if self.is_serving(update) {
             self.record.owned.switch_on(Field::DRAIN, &mut self.ours.fields);
         }
-        match self.drain_if_serving(update) {
+        match self.continue_drain(update) {
             Some(waiting) => {
+                let mut limit = update.policy.drain_timeout().into_iter();
+                update.forced = update.policy.on_drain_timeout == OnDrainTimeout::Force
+                    && limit.any(|limit| self.clock.elapsed(update.started, limit));
                 self.say(Phase::Rebooting, waiting);
                 false
             }
-            None => self.protection_has_settled(update),
+            None => {
+                // The time that pods took is not the image's.
+                let was_held = self.seen.node.ours.report.reason.as_ref().is_some_and(Reason::is_about_pods);
+                if let (true, Stage::Committed { at, .. } | Stage::RollingBack { at, .. }) =
+                    (was_held, &mut update.stage)
+                {
+                    *at = self.clock.now;
+                }
+                self.protection_has_settled(update)
+            }
         }
     }
 
@@ -289,6 +323,7 @@ impl<'a> Pass<'a> {
             self.record.owned.undo(Field::ALL, &mut self.ours.fields);
         }
         self.record.update = None;
+        self.void_answers(&update.policy.before_drain);
 
         let earlier =
             self.record.ended.take().and_then(|ending| ending.backoff).filter(|_| outcome == Outcome::Declined);
@@ -325,7 +360,7 @@ impl<'a> Pass<'a> {
         self.seen.node.claim.is_none() || self.clock.elapsed(update.started, self.timers.protection_settle)
     }
 
-    /// A gated node serves nothing, and cordoning it would make Karpenter launch another.
+    /// A gated node is not capacity, and cordoning it would make Karpenter launch another.
     fn is_serving(&self, update: &Update) -> bool {
         update.lane == Lane::Update || !self.is_gated()
     }
@@ -333,14 +368,18 @@ impl<'a> Pass<'a> {
     fn cordon(&mut self, update: &Update) {
         if self.is_serving(update) {
             self.record.owned.switch_on(Field::DRAIN, &mut self.ours.fields);
-            let waiting = self.drain_if_serving(update);
+            let waiting = self.continue_drain(update);
             self.say(Phase::Draining, waiting.unwrap_or_else(protecting));
         }
     }
 
-    fn drain_if_serving(&mut self, update: &Update) -> Option<Cause> {
-        if !self.is_serving(update) || update.forced {
+    fn continue_drain(&mut self, update: &Update) -> Option<Cause> {
+        let evicts = update.policy.drain_mode == DrainMode::Evict;
+        if update.forced {
             return None;
+        }
+        if !self.is_serving(update) {
+            return if evicts { self.drain_at_gate(update) } else { None };
         }
         let delay = Duration::from_secs(update.policy.load_balancer_delay_seconds.into());
         if update.cordoned.is_some_and(|cordoned| !delay.is_zero() && !self.clock.elapsed(cordoned, delay)) {
@@ -349,7 +388,7 @@ impl<'a> Pass<'a> {
                     .because("The node has left its load balancers, and waits out drain.loadBalancerDelay."),
             );
         }
-        if update.policy.drain_mode == DrainMode::Skip { None } else { self.drain() }
+        if evicts { self.drain(&update.policy, true) } else { None }
     }
 }
 

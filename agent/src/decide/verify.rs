@@ -1,6 +1,7 @@
 //! After the reboot: whether the node came back well, and what happens if it did not.
 
 use bootc_shared::{
+    image::Target,
     owned::Field,
     record::{BootIdentity, Failure, Stage, Update},
     report::{Cause, Phase, Reason},
@@ -96,7 +97,9 @@ impl Pass<'_> {
     fn move_on(&mut self, update: &Update) -> bool {
         let (Some(pool), Some(slot)) = (self.pool(), self.slot_of(update)) else { return false };
         let gated = self.is_gated();
-        let untried = |goal: &&bootc_shared::image::Target| self.record.failure_on(goal.digest()).is_none();
+        let untried = |goal: &&Target| {
+            self.record.failure_on(goal.digest()).is_none() && !self.booted().is_ok_and(|it| it.runs(goal))
+        };
         let Some(goal) =
             pool.goal(gated).filter(untried).filter(|_| !self.seen.node.skip && slot.lane == Lane::of(gated))
         else {
@@ -118,7 +121,7 @@ impl Pass<'_> {
             self.act_on_slot(slot, SlotChange::Retarget(goal.image.clone()));
             return false;
         }
-        self.begin_update(pool, slot, &goal.image);
+        self.begin_update(pool, slot, &goal.image, Some(update));
         true
     }
 

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{Check, Checkup, Extras, Grade};
 use crate::survey::Survey;
 
-const POLICIES: [&str; 3] = ["bootc-agent-node", "bootc-agent-nodeclaim", "bootc-agent-slot"];
+const POLICIES: [&str; 4] = ["bootc-agent-node", "bootc-agent-nodeclaim", "bootc-agent-slot", "bootc-agent-eviction"];
 
 /// What is wrong, which is empty if nothing is; or why we cannot tell.
 type Culprits = Result<String, String>;
@@ -118,7 +118,7 @@ fn policies(extras: &Extras) -> Finding {
         culprits,
         grade: Grade::Warning,
         fine: "Admission policies confine the agents.",
-        problem: "These admission policies are not bound, so an agent can change other nodes",
+        problem: "These admission policies are not bound, so an agent can reach other nodes",
     }
 }
 

@@ -40,16 +40,18 @@ impl Workloads {
     pub fn on(&self, nodes: &BTreeSet<&String>, policy: &Policy, now: Timestamp) -> Findings {
         let mut found = Findings::default();
         for pod in self.pods.iter().filter(|pod| nodes.contains(&pod.node)) {
-            let cause = guard::blocking(pod, policy, &mut Clock::at(now));
+            let cause = guard::blocking(pod, policy, &mut Clock::at(now))
+                .or_else(|| guard::unmanaged(pod, policy))
+                .or_else(|| guard::under_several_budgets(pod, &self.budgets, policy));
             found.deferring_pods.extend(cause.map(|cause| DeferringPod {
                 pod: pod.to_string(),
                 node: pod.node.clone(),
                 reason: cause.reason.to_string(),
                 message: cause.message,
             }));
-            if policy.drain_mode == DrainMode::Evict && pod.must_leave() && !pod.terminating {
+            if policy.drain_mode == DrainMode::Evict && pod.needs_eviction() {
                 found.empty_dir_pods.extend(pod.has_empty_dir.then(|| pod.to_string()));
-                let refusing = self.budgets.iter().filter(|budget| !budget.allows_now && budget.covers(pod));
+                let refusing = self.budgets.iter().filter(|budget| budget.refuses(pod));
                 found.blocking_budgets.extend(refusing.map(|budget| BlockingBudget {
                     budget: format!("{}/{}", budget.namespace, budget.id.name),
                     pod: pod.to_string(),

@@ -9,7 +9,7 @@ use bootc_shared::{
     targets::Entry,
 };
 
-use super::{Pass, Step, memory::Fact};
+use super::{Pass, Step, member::waits_after_commit, memory::Fact};
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Freed {
@@ -47,8 +47,22 @@ impl<'a> Pass<'a> {
         let free_after_read = |why| if read { free(why) } else { Step::ReadHolder(Box::new(slot.clone())) };
         let pool_deleted = entry.is_none() && self.world.pools.get(&slot.pool_uid).is_none_or(|pool| pool.deleting);
 
-        let Some(node) = self.world.nodes.get(&slot.node_uid) else {
-            holder.lost = self.blame(slot).filter(|_| read);
+        let node = self.world.nodes.get(&slot.node_uid);
+        let reboots = slot.fenced && slot.outcome.is_none() && !node.is_some_and(waits_after_commit);
+        let in_time = entry.filter(|_| reboots).is_some_and(|entry| {
+            !self.has_lasted(Fact::Fenced { slot: slot.id.uid.clone() }, entry.policy.usual_reboot_timeout())
+        });
+
+        let Some(node) = node else {
+            let mut updated = false;
+            if in_time && self.may_register_again(slot) {
+                let again = self.world.nodes.iter().find(|node| node.id.name == slot.node && node.ready);
+                let Some(booted) = again.and_then(|node| node.ours.report.booted_digest()) else { return holder };
+                // Its record went with the Node, so no agent will say that it fell back to its old image.
+                let mut images = entry.into_iter().flat_map(|entry| entry.target.iter().chain(&entry.last_good));
+                updated = images.any(|it| Some(&it.image) == slot.image.as_ref() && it.includes(&booted));
+            }
+            holder.lost = self.blame(slot).filter(|_| read && !updated);
             // A Lease with no holder has no Node to read.
             holder.step =
                 Some(if slot.node.is_empty() { free(Freed::NodeGone) } else { free_after_read(Freed::NodeGone) });
@@ -104,6 +118,15 @@ impl<'a> Pass<'a> {
         let signal = signal(node, self.world.claim_of(node), self.clock.now)?;
         // After the fence, a new signal may be the autoscaler's answer to a broken node.
         if signal.clears_image || !slot.fenced { Some(signal.cause.reason.to_string()) } else { slot.excused.clone() }
+    }
+
+    /// A cloud controller may delete the Node of a machine that is only rebooting. Karpenter would end the machine too.
+    fn may_register_again(&self, slot: &Slot) -> bool {
+        let failures = self.world.pools.get(&slot.pool_uid).map_or(&[][..], |pool| &pool.status.failures);
+        self.blame(slot) == Some(Reason::NodeLost)
+            && !slot.claimed
+            && self.world.nodes.last_seen(&slot.node_uid).is_none_or(|node| node.claim.is_none())
+            && failures.iter().all(|failure| failure.uid != slot.node_uid)
     }
 
     /// Why a holder whose Node is gone has failed, if it has.

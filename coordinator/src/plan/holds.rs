@@ -91,6 +91,10 @@ fn is_deployed(pool: &Pool, target: &Target) -> bool {
     pool.status.deployed_digest == Some(target.digest().to_string())
 }
 
+pub fn is_established(pool: &Pool, target: &Target, ledger: &Ledger) -> bool {
+    is_deployed(pool, target) && ledger.canary.as_ref().is_none_or(|canary| canary.passed)
+}
+
 /// Whether the nodes of a halted pool return to its last good image.
 pub fn retreat(
     pool: &Pool,
@@ -103,8 +107,7 @@ pub fn retreat(
     let rejected = pool.rejected.contains(target.digest());
     let Some(settings) = settings else { return (rejected || entry.retreat.is_some()).then_some(Retreat::Paused) };
     // One late failure must not reboot a whole pool that has long run the image.
-    let established = is_deployed(pool, target) && ledger.canary.as_ref().is_none_or(|canary| canary.passed);
-    if !rejected && (!settings.roll_back_pool || established) {
+    if !rejected && (!settings.roll_back_pool || is_established(pool, target, ledger)) {
         return None;
     }
     let failed = |member: &&Member| {

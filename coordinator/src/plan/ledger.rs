@@ -1,24 +1,25 @@
-//! What is known about images: which nodes failed on the target, whether it is halted, and which were good.
+//! What is known against images: which nodes failed on the target, and which digests are halted.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bootc_shared::{
-    image::{Digest, PinnedImage, Platform, Target},
-    pool::{CanaryStatus, NodeFailure},
+    image::{Digest, PinnedImage, Target},
+    pool::{CanaryStatus, EarlierHalt, NodeFailure},
     record::is_new_retry,
     report::Reason,
     signal::signal,
     slot::Lane,
     targets::Entry,
 };
-
 use jiff::Timestamp;
 
 use super::{
     Pass,
     canary::has_turned_unhealthy,
     entry::Draft,
+    good_images::vouches_for_target,
     holders::Holder,
+    holds::is_established,
     member::{Member, retry_of},
     queue::cap,
 };
@@ -26,11 +27,15 @@ use crate::pool::Settings;
 
 /// Unlike other halts, this one lasts only as long as the annotation.
 pub const REJECTED: &str = "its digest is in the annotation bootc.dev/rejected";
+const MOST_EARLIER_HALTS: usize = 100;
+/// How long a failure counts against a digest that the whole pool has run.
+const LATE_FAILURE_COUNTS_FOR: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     pub failures: Vec<NodeFailure>,
     pub halt: Option<String>,
+    pub earlier_halts: Vec<EarlierHalt>,
     pub target_since: Option<Timestamp>,
     pub canary: Option<CanaryStatus>,
 }
@@ -40,19 +45,34 @@ impl Ledger {
         self.failures.iter().any(|failure| failure.uid == uid)
     }
 
+    pub fn was_halted(&self, digest: &Digest) -> bool {
+        self.earlier_halts.iter().any(|halt| halt.digest == digest.to_string())
+    }
+
+    /// Starts afresh for a new target, but a halt stays with its digest.
+    fn moved_on(mut self, from: Option<String>, to: &Digest) -> Self {
+        let mut earlier_halts = std::mem::take(&mut self.earlier_halts);
+        let halt = earlier_halts.extract_if(.., |halt| halt.digest == to.to_string()).last().map(|halt| halt.reason);
+        earlier_halts.extend(from.zip(self.halt).map(|(digest, reason)| EarlierHalt { digest, reason }));
+        earlier_halts.drain(..earlier_halts.len().saturating_sub(MOST_EARLIER_HALTS));
+        Self { halt, earlier_halts, ..Self::default() }
+    }
+
     /// The canaries stay the same, and soak again.
     fn resume(&mut self) {
         self.halt = None;
         self.canary.iter_mut().for_each(|canary| canary.soaking_since = None);
     }
 
-    fn add(&mut self, uid: &str, name: &str, reason: &Reason, retry: Option<String>) {
+    fn add(&mut self, uid: &str, name: &str, reason: &Reason, retry: Option<String>, joining: bool) {
         if !self.has_failed(uid) {
             self.failures.push(NodeFailure {
                 uid: uid.to_owned(),
                 name: name.to_owned(),
                 reason: reason.to_string(),
                 retry,
+                since: None,
+                joining,
             });
         }
     }
@@ -65,6 +85,7 @@ impl Pass<'_> {
         let mut ledger = Ledger {
             failures: status.failures.clone(),
             halt: status.halt_reason.clone().filter(|halt| halt != REJECTED),
+            earlier_halts: status.earlier_halts.clone(),
             target_since: status.target_since,
             canary: status.canary.clone(),
         };
@@ -79,15 +100,16 @@ impl Pass<'_> {
             (entry.last_good, entry.previous_good) =
                 (stored(&status.last_good_image), stored(&status.previous_good_image));
         }
-        let Some(digest) = entry.target.as_ref().map(Target::digest) else { return ledger };
+        let Some(target) = &entry.target else { return ledger };
+        let digest = target.digest();
         if status.target_digest != Some(digest.to_string()) {
-            ledger = Ledger::default();
+            ledger = ledger.moved_on(status.target_digest.clone(), digest);
         }
         ledger.target_since.get_or_insert(self.clock.now);
-        let retried = |failure: &mut NodeFailure| {
+        let retried = |failure: &NodeFailure| {
             self.world.nodes.get(&failure.uid).is_some_and(|node| is_new_retry(&node.retry, &failure.retry))
         };
-        if ledger.failures.extract_if(.., retried).count() > 0 {
+        if ledger.failures.extract_if(.., |it| retried(it) || is_disproved(it, members)).count() > 0 {
             ledger.resume();
         }
 
@@ -108,30 +130,57 @@ impl Pass<'_> {
                 ledger.canary.as_ref().is_some_and(|canary| !canary.passed && canary.nodes.contains(&node.id.uid));
             let ailing = (is_canary && has_turned_unhealthy(member)).then_some(&Reason::CanaryUnhealthy);
             if let Some(reason) = reported.map(|failure| &failure.cause.reason).or(timed_out).or(ailing) {
-                ledger.add(&node.id.uid, &node.id.name, reason, retry.node);
+                ledger.add(&node.id.uid, &node.id.name, reason, retry.node, member.gated);
             }
         }
         for Holder { slot, lost, .. } in holders {
             if let Some(reason) =
                 lost.as_ref().filter(|_| slot.image.as_ref().is_some_and(|image| image.digest == *digest))
             {
-                ledger.add(&slot.node_uid, &slot.node, reason, None);
+                ledger.add(&slot.node_uid, &slot.node, reason, None, slot.lane == Lane::Join);
             }
         }
-        if let (None, Ok(settings)) = (&ledger.halt, &pool.settings) {
-            ledger.halt = reason_to_halt(settings, entry, members, &ledger);
+        ledger.failures.iter_mut().for_each(|failure| _ = failure.since.get_or_insert(self.clock.now));
+        let established = is_established(pool, target, &ledger);
+        let counted = if established { self.let_failures_lapse(&mut ledger) } else { ledger.failures.len() };
+        // One failure says little against an image that the whole pool has run.
+        if let (None, Ok(settings), true) = (&ledger.halt, &pool.settings, counted > usize::from(established)) {
+            ledger.halt = reason_to_halt(settings, entry, members, &ledger, counted);
         }
         if pool.rejected.contains(digest) {
             ledger.halt.get_or_insert(REJECTED.to_owned());
         }
         ledger
     }
+
+    /// Returns how many still count. A joiner's counts without its Node, which an autoscaler soon replaces.
+    fn let_failures_lapse(&mut self, ledger: &mut Ledger) -> usize {
+        let (before, mut counted) = (ledger.failures.len(), 0);
+        ledger.failures.retain(|failure| {
+            let exists = self.world.nodes.get(&failure.uid).is_some();
+            let recent = failure.since.is_none_or(|since| !self.clock.elapsed(since, LATE_FAILURE_COUNTS_FOR));
+            let counts = recent && (exists || failure.joining);
+            counted += usize::from(counts);
+            counts || exists
+        });
+        ledger.halt.take_if(|_| counted < before || counted == 1);
+        counted
+    }
 }
 
-fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger: &Ledger) -> Option<String> {
-    if ledger.failures.is_empty() {
-        return None;
-    }
+/// The node ran out of time, and has been verified on the target after all.
+fn is_disproved(failure: &NodeFailure, members: &[Member]) -> bool {
+    matches!(Reason::from(failure.reason.as_str()), Reason::RebootTimedOut | Reason::VerificationTimedOut)
+        && members.iter().any(|member| member.node.id.uid == failure.uid && vouches_for_target(member))
+}
+
+fn reason_to_halt(
+    settings: &Settings,
+    entry: &Entry,
+    members: &[Member],
+    ledger: &Ledger,
+    counted: usize,
+) -> Option<String> {
     let failed = |member: &&Member| ledger.has_failed(&member.node.id.uid);
     let is_blocked = |lane| {
         let stuck = members
@@ -145,7 +194,7 @@ fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger
 
     if settings.canary.is_some() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed) {
         Some("its canary failed".to_owned())
-    } else if ledger.failures.len() >= settings.max_failures {
+    } else if counted >= settings.max_failures {
         Some(format!("it reached maxFailures ({})", settings.max_failures))
     } else if is_blocked(Lane::Update) || is_blocked(Lane::Join) {
         Some("every slot is held by a failed node".to_owned())
@@ -153,59 +202,5 @@ fn reason_to_halt(settings: &Settings, entry: &Entry, members: &[Member], ledger
         Some("every node left has failed".to_owned())
     } else {
         None
-    }
-}
-
-/// Moves the entry's good images on, or back from a bad one. The target is `cleared` if nothing in `holds` objects.
-pub fn follow_good_images(entry: &mut Entry, members: &[Member], ledger: &Ledger, rejected: &[Digest], cleared: bool) {
-    let Some(target) = &entry.target else { return };
-    let is_bad = |digest: &Digest| rejected.contains(digest) || (ledger.halt.is_some() && digest == target.digest());
-    let healthy = || members.iter().filter(|member| member.ready && !member.has_update && !member.contested);
-
-    entry.previous_good.take_if(|image| is_bad(image.digest()));
-    if entry.last_good.take_if(|image| is_bad(image.digest())).is_some() {
-        entry.last_good = entry.previous_good.take();
-    }
-    // Joining nodes are sent to the good image, so one stray node must not carry an image past its holds.
-    let cleared = cleared || members.iter().all(|member| member.runs_target || member.skip);
-    let passed = ledger.canary.as_ref().is_none_or(|canary| canary.passed);
-    if entry.last_good.as_ref().is_some_and(|good| good.digest() == target.digest()) {
-        entry.last_good = Some(target.clone());
-    } else if !is_bad(target.digest()) && cleared && passed && healthy().any(|member| member.runs_target) {
-        entry.previous_good = entry.last_good.replace(target.clone());
-    }
-
-    // A pool that began with a new image has a good one all the same: what its nodes were running.
-    // That is their agents' word, so it can only ever name the pool's own repository.
-    if entry.last_good.as_ref().is_none_or(Target::is_inferred) {
-        let is_usable =
-            |image: &PinnedImage| !is_bad(&image.digest) && target.image.with_digest(image.digest.clone()) == *image;
-        infer(&mut entry.last_good, healthy().filter(|member| !member.gated && !member.runs_target), is_usable);
-    }
-}
-
-/// Adds the commonest image of each architecture that `good` has none for.
-fn infer<'a>(
-    good: &mut Option<Target>,
-    members: impl Iterator<Item = &'a Member<'a>>,
-    is_usable: impl Fn(&PinnedImage) -> bool,
-) {
-    let mut counts = BTreeMap::<_, usize>::new();
-    for node in members.map(|member| &member.node) {
-        let architecture = node.labels.get("kubernetes.io/arch").unwrap_or("amd64");
-        if good.as_ref().is_none_or(|good| good.lacks(architecture)) {
-            *counts.entry((architecture, node.ours.report.booted_image.as_deref())).or_default() += 1;
-        }
-    }
-    let mut counts = Vec::from_iter(counts);
-    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    for ((architecture, image), _) in counts {
-        let Some(image) = image.and_then(|image| image.parse::<PinnedImage>().ok()).filter(&is_usable) else {
-            continue;
-        };
-        let good = good.get_or_insert_with(|| image.clone().into());
-        if good.platforms.is_empty() || good.lacks(architecture) {
-            good.platforms.push(Platform { digest: image.digest, architecture: architecture.to_owned() });
-        }
     }
 }

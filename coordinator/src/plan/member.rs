@@ -4,7 +4,7 @@ use bootc_shared::{
     image::Digest,
     node::Node,
     record::{Retry, Stage, Update},
-    report::Phase,
+    report::{Phase, Reason},
     slot::Slot,
     targets::Entry,
 };
@@ -39,6 +39,11 @@ impl Member<'_> {
         is_busy(self.slot, self.has_update, self.phase)
     }
 
+    /// A person has taken it out of the rollout, whatever state it is in.
+    pub fn is_released(&self) -> bool {
+        self.skip && self.slot.is_none() && self.is_busy()
+    }
+
     pub fn is_down(&self) -> bool {
         !self.ready || self.cordoned
     }
@@ -55,6 +60,12 @@ impl Member<'_> {
 /// In an update, with or without its Lease.
 pub fn is_busy(slot: Option<&Slot>, has_update: bool, phase: Option<Phase>) -> bool {
     slot.is_some() || has_update || phase.is_some_and(Phase::is_disruptive)
+}
+
+/// A pod has come since the commit, so the image has not been tried yet.
+pub fn waits_after_commit(node: &Node) -> bool {
+    let report = &node.ours.report;
+    node.ready && report.phase == Some(Phase::Rebooting) && report.reason.as_ref().is_some_and(Reason::is_about_pods)
 }
 
 pub fn retry_of(node: &Node, entry: Option<&Entry>) -> Retry {
@@ -85,6 +96,12 @@ impl<'a> Pass<'a> {
     /// The timeout runs from the fence. The Node's record stands in for a Lease that was deleted.
     pub(super) fn reboot_timed_out(&mut self, node: &'a Node, entry: Option<&Entry>) -> Option<&'a Digest> {
         let fenced = self.slots.get(node.id.uid.as_str()).copied().filter(|slot| slot.fenced && slot.outcome.is_none());
+        let mut is_renewed = |slot: &Slot| {
+            !self.has_lasted(Fact::Renewed { slot: slot.id.uid.clone(), at: slot.renewed }, slot.duration)
+        };
+        if waits_after_commit(node) && fenced.is_some_and(&mut is_renewed) {
+            return None;
+        }
         let (image, policy) = match node.update() {
             Some(update) => match update.stage {
                 Stage::Committed { .. } | Stage::RollingBack { .. } | Stage::Broken { .. } => {
@@ -98,6 +115,6 @@ impl<'a> Pass<'a> {
         };
         let fact =
             Fact::Rebooting { node: node.id.uid.clone(), into: image.digest.clone(), retry: retry_of(node, entry) };
-        self.has_lasted(fact, policy.reboot_timeout()?).then_some(&image.digest)
+        self.has_lasted(fact, entry.map_or(policy, |entry| &entry.policy).reboot_timeout()?).then_some(&image.digest)
     }
 }

@@ -40,6 +40,13 @@ pub enum Fact {
         into: Digest,
         retry: Retry,
     },
+    Fenced {
+        slot: String,
+    },
+    /// Nodes that do not move keep the others from moving.
+    Blocked {
+        pool: String,
+    },
     Draining {
         node: String,
     },

@@ -6,6 +6,7 @@
 
 mod canary;
 mod entry;
+mod good_images;
 mod health;
 mod holders;
 mod holds;
@@ -15,6 +16,7 @@ mod memory;
 mod profile;
 mod queue;
 mod roster;
+mod stall;
 mod stand_in;
 mod status;
 #[cfg(test)]
@@ -283,7 +285,7 @@ impl<'a> Pass<'a> {
         }
         entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold).or(held.first().map(|held| held.hold));
         entry.on_trial = ledger.halt.is_none() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed);
-        ledger::follow_good_images(entry, members, ledger, &pool.rejected, cleared);
+        good_images::follow(entry, members, ledger, &pool.rejected, cleared);
 
         entry.retreat = retreat(pool, settings, entry, members, ledger);
         held
@@ -350,6 +352,7 @@ fn offer(entry: &Entry, member: &Member, verdict: &Verdict) -> Option<Offer> {
         pool_uid: entry.uid.clone(),
         node: member.node.id.name.clone(),
         node_uid: member.node.id.uid.clone(),
+        claimed: member.node.claim.is_some(),
         image: entry.goal(member.gated)?.image.clone(),
     })
 }

@@ -10,7 +10,7 @@ use bootc_shared::{
     targets::{Entry, Hold},
 };
 
-use super::{ledger::Ledger, member::Member};
+use super::{good_images::vouches_for_target, ledger::Ledger, member::Member};
 use crate::pool::Settings;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -96,7 +96,8 @@ pub fn cap(lane: Lane, settings: &Settings, entry: &Entry, members: &[Member]) -
         Lane::Join => {
             let proven =
                 entry.goal(true).map(|goal| goal.digest()) == entry.last_good.as_ref().map(|good| good.digest());
-            settings.max_joining.of(members.len()).min(if proven { usize::MAX } else { 1 })
+            let tried = || entry.hold.is_none() && members.iter().any(vouches_for_target);
+            settings.max_joining.of(members.len()).min(if proven || tried() { usize::MAX } else { 1 })
         }
     }
 }

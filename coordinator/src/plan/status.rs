@@ -54,7 +54,7 @@ fn state(member: &Member, ledger: &Ledger) -> State {
     let failed = member.phase == Some(Phase::Failed)
         || member.is_stuck()
         || (!member.runs_target && ledger.has_failed(&member.node.id.uid));
-    if member.skip && !member.runs_target && !member.is_busy() {
+    if member.is_released() || (member.skip && !member.runs_target && !member.is_busy()) {
         State::Skipped
     } else if failed || member.contested || member.reason.as_ref().is_some_and(Reason::is_fault) {
         State::Degraded
@@ -90,7 +90,7 @@ impl Pass<'_> {
         let deployed = target.is_some()
             && updated + skipped == members.len()
             && holders.is_empty()
-            && !members.iter().any(Member::is_busy);
+            && !members.iter().any(|member| member.is_busy() && !member.is_released());
         let unusable = draft.is_unusable();
         let up_to_date = deployed && !unusable && !draft.pending;
 
@@ -113,7 +113,10 @@ impl Pass<'_> {
         let faulty =
             members.iter().zip(&states).filter(|(_, state)| **state == State::Degraded).map(|(member, _)| member);
         let fault = fault(draft, self.world, ledger, &faulty.collect::<Vec<_>>());
-        let stalled = unusable || ledger.halt.is_some();
+        let stuck = entry.and_then(|entry| self.stall(entry, outlook));
+        let stuck = stuck.as_ref().map(|(reason, message)| (reason.as_str(), message.as_str()));
+        let stopped = unusable || ledger.halt.is_some();
+        let stalled = stopped || stuck.is_some();
 
         let generation = if draft.pending { before.observed_generation } else { pool.generation };
         let condition = |kind, holds, (reason, message): (&str, &str)| {
@@ -132,19 +135,24 @@ impl Pass<'_> {
         let conditions = vec![
             condition("UpToDate", up_to_date, progress),
             condition("Degraded", fault.is_some(), fault.unwrap_or(("Healthy", ""))),
-            condition("Ready", up_to_date && fault.is_none(), fault.or(empty).unwrap_or((why, progress.1))),
+            condition("Ready", up_to_date && fault.is_none(), fault.or(stuck).or(empty).unwrap_or((why, progress.1))),
             condition("Reconciling", !up_to_date && !stalled && !pool.paused, (why, obstacle)),
-            condition("Stalled", stalled, fault.filter(|_| stalled).unwrap_or((pace, ""))),
+            condition("Stalled", stalled, fault.filter(|_| stopped).or(stuck).unwrap_or((pace, ""))),
         ];
 
         let target_digest = target.or(before.target_digest.clone());
-        let deployed_digest = if deployed { target_digest.clone() } else { before.deployed_digest.clone() };
+        // A digest that no node has run, or that is halted, must not pass for one that is trusted.
+        let deployed_digest = if deployed && updated > 0 && ledger.halt.is_none() {
+            target_digest.clone()
+        } else {
+            before.deployed_digest.clone()
+        };
         let name = |image: &Option<Target>| image.as_ref().map(|target| target.image.to_string());
         let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
         PoolStatus {
             observed_generation: generation,
             next_tag_resolution_time: draft.next_lookup,
-            update_available: target_digest != deployed_digest,
+            update_available: !deployed && target_digest != deployed_digest,
             target_digest,
             deployed_digest,
             node_count: number(members.len()),
@@ -155,6 +163,7 @@ impl Pass<'_> {
             previous_good_image: entry.map_or(before.previous_good_image.clone(), |entry| name(&entry.previous_good)),
             failures: ledger.failures.clone(),
             halt_reason: ledger.halt.clone(),
+            earlier_halts: ledger.earlier_halts.clone(),
             target_since: ledger.target_since,
             next_window_time: next_window,
             canary: ledger.canary.clone(),
@@ -231,7 +240,7 @@ fn is_blocked_by_budget(member: &Member) -> bool {
     member.reason == Some(Reason::PdbBlocked)
 }
 
-fn explained(member: &Member) -> String {
+pub fn explained(member: &Member) -> String {
     let report = &member.node.ours.report;
     let why = match (&report.reason, &report.message) {
         _ if member.timed_out_on.is_some() && report.phase != Some(Phase::Failed) => {

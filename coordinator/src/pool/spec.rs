@@ -6,7 +6,8 @@ use bootc_shared::{
     daemon,
     image::{Digest, ImageRef},
     labels::{Selector, is_label_key, is_label_name, is_subdomain},
-    pool::{Approval, IntOrString, OnJoinTimeout, PoolSpec, RebootPolicy, WantedCondition},
+    names::{EXCLUDE_FROM_LOAD_BALANCERS, MANAGED_LABEL},
+    pool::{Approval, IntOrString, OnDrainTimeout, OnJoinTimeout, PoolSpec, RebootPolicy, WantedCondition},
     targets::{DEFAULT_DRAIN_TIMEOUT_SECONDS, DEFAULT_REBOOT_TIMEOUT_SECONDS, Policy},
     window::Window,
 };
@@ -29,6 +30,13 @@ impl TryFrom<PoolSpec> for Settings {
         }
         let (rollout, join) = (spec.rollout.unwrap_or_default(), spec.join.unwrap_or_default());
         spec.node_selector.validate().map_err(at("nodeSelector"))?;
+        if let Some(key) =
+            spec.node_selector.keys().find(|key| [MANAGED_LABEL, EXCLUDE_FROM_LOAD_BALANCERS].contains(&key.as_str()))
+        {
+            return Err(format!(
+                "nodeSelector: {key:?} is a label that agents write, so a node could choose its own pool; use another"
+            ));
+        }
         let image: ImageRef = spec.image.reference.parse().map_err(at("image.ref"))?;
         let also_accept = spec.image.also_accept.iter().flatten().map(|digest| digest.trim().parse());
         let also_accept = also_accept.collect::<Result<Vec<Digest>, _>>().map_err(at("image.alsoAccept"))?;
@@ -94,7 +102,9 @@ fn policy(spec: PoolSpec) -> Result<Policy, String> {
     let windows = windows
         .map(|(index, window)| Window::try_from(window).map_err(|error| format!("rollout.windows[{index}].{error}")));
     let hook = "a hook's name, such as storage";
+    let on_drain_timeout = drain.on_timeout.unwrap_or_default();
     Ok(Policy {
+        yields_to_refusals: on_drain_timeout == OnDrainTimeout::Retry && rollout.drain_timeout_seconds.is_none(),
         drain_timeout_seconds: count(
             "rollout.drainTimeoutSeconds",
             rollout.drain_timeout_seconds,
@@ -113,7 +123,8 @@ fn policy(spec: PoolSpec) -> Result<Policy, String> {
         require_signature: spec.image.require_signature.unwrap_or(false),
         windows: windows.collect::<Result<_, _>>()?,
         drain_mode: drain.mode.unwrap_or_default(),
-        on_drain_timeout: drain.on_timeout.unwrap_or_default(),
+        on_drain_timeout,
+        unmanaged_pods: drain.unmanaged_pods.unwrap_or_default(),
         wait_for_budgets: drain.wait_for_budgets.unwrap_or(false),
         load_balancer_delay_seconds: seconds("drain.loadBalancerDelay", drain.load_balancer_delay)?.unwrap_or(0),
         units: names_of(
@@ -221,6 +232,17 @@ mod tests {
     }
 
     #[test]
+    fn only_a_drain_with_no_timeout_of_its_own_yields_to_refusals() {
+        for (spec, yields) in [
+            (json!({}), true),
+            (json!({"rollout": {"drainTimeoutSeconds": 1800}}), false),
+            (json!({"drain": {"onTimeout": "Fail"}}), false),
+        ] {
+            assert_eq!(settings(spec).unwrap().policy.yields_to_refusals, yields);
+        }
+    }
+
+    #[test]
     fn ordinary_spellings_mean_the_same() {
         let plain = json!({
             "rollout": {"maxFailures": 3, "drainTimeoutSeconds": 60, "settle": "90m"},
@@ -260,6 +282,14 @@ mod tests {
                 "image.alsoAccept: \"abc\"",
             ),
             (json!({"nodeSelector": {"matchLabels": {"a b": "c"}}}), "nodeSelector: \"a b\""),
+            (
+                json!({"nodeSelector": {"matchLabels": {MANAGED_LABEL: ""}}}),
+                "nodeSelector: \"bootc.dev/managed\" is a label that",
+            ),
+            (
+                json!({"nodeSelector": {"matchExpressions": [{"key": EXCLUDE_FROM_LOAD_BALANCERS, "operator": "Exists"}]}}),
+                "nodeSelector: \"node.kubernetes.io/",
+            ),
             (json!({"pullSecretRef": {"name": "a,b=c", "namespace": "n"}}), "pullSecretRef: \"n/a,b=c\""),
             (
                 json!({"rollout": {"windows": [{"start": "1:00", "end": "2:00", "timeZone": "Mars"}]}}),

@@ -76,6 +76,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  # Whether an evicted pod would be replaced, and which volumes belong to the pods that stay.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 ---
 {{ include "bootc.binding" (list . "ClusterRole" "bootc-agent" "" "bootc-agent") }}
 ---

@@ -4,6 +4,7 @@
 {{- $labels := list "bootc.dev/managed" "node.kubernetes.io/exclude-from-external-load-balancers" }}
 {{- $karpenter := list "karpenter.sh/do-not-disrupt" "karpenter.sh/do-not-repair" }}
 {{- $annotations := append $karpenter "cluster-autoscaler.kubernetes.io/scale-down-disabled" }}
+{{- $annotations = append $annotations "hook.bootc.dev/" }}
 {{- range splitList " " "pool phase reason message since desired-image booted-image staged-image rollback-image booted-version record" }}
 {{- $annotations = append $annotations (print "bootc.dev/" .) }}
 {{- end }}
@@ -80,8 +81,35 @@ spec:
       expression: |-
         object.metadata.?annotations[?'bootc.dev/excused'] in
           [optional.none(), oldObject.metadata.?annotations[?'bootc.dev/excused']]
+{{- if ne .Values.admissionPolicies.evictions false }}
 ---
-# It only warns, because every pool that bootc-operator accepts must work here.
+# An Eviction does not name its pod's node, so the pods of its namespace are the parameters.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: bootc-agent-eviction}
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}]
+  matchConditions:
+    - name: agent-and-pod
+      expression: {{ $agent }} && params.metadata.name == request.name
+  validations:
+    - message: an agent may evict only the pods of its own node
+      reason: Forbidden
+      expression: params.spec.?nodeName.orValue('') in {{ $tokenNodes }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: bootc-agent-eviction}
+spec:
+  policyName: bootc-agent-eviction
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+{{- end }}
+---
+# The coordinator holds such a pool as invalid. Refusing it here would also refuse the removal of its finalizer.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: bootc-pool-selector}
@@ -90,7 +118,7 @@ spec:
   matchConstraints:
     resourceRules: [{apiGroups: [node.bootc.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [bootcnodepools]}]
   validations:
-    - message: the nodeSelector uses a label that agents write, so a node can move itself into or out of this pool
+    - message: the nodeSelector uses a label that agents write, so this pool is invalid
       expression: |-
         {{ toJson $labels }}.all(key,
           !(key in object.spec.nodeSelector.?matchLabels.orValue({})) &&

@@ -23,12 +23,16 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ i
 subjects: [{kind: ServiceAccount, name: {{ index . 4 }}, namespace: {{ quote (first .).Release.Namespace }}}]
 {{- end }}
 
-{{/* CEL: a map differs from what it was in no key but these: (list PATH KEY...). */}}
+{{/* CEL: a map differs from what it was in no key but these: (list PATH KEY...). Those under a KEY that ends in / may only go. */}}
 {{- define "bootc.changesOnly" -}}
 {{- $path := first . -}}
 [object, oldObject].all(side, dyn(side).{{ $path }}.orValue({}).all(key,
   dyn(object).{{ $path }}[?key] == dyn(oldObject).{{ $path }}[?key]
-  {{- with rest . }} || key in [
+  {{- $keys := rest . }}
+  {{- range rest . }}{{ if hasSuffix "/" . }}{{ $keys = without $keys . }} ||
+  (key.startsWith('{{ . }}') && !dyn(object).{{ $path }}[?key].hasValue())
+  {{- end }}{{ end }}
+  {{- with $keys }} || key in [
   {{- range $index, $key := . }}{{ if $index }},{{ end }}
     '{{ $key }}'
   {{- end }}]

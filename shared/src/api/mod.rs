@@ -64,6 +64,7 @@ pub struct Owner {
     pub kind: String,
     pub name: String,
     pub uid: String,
+    pub controller: bool,
 }
 
 #[derive(Default, Deserialize)]

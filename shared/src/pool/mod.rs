@@ -7,7 +7,7 @@ use kube::CustomResource;
 pub use schema::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use status::{CanaryStatus, NodeFailure, PoolCondition, PoolStatus};
+pub use status::{CanaryStatus, EarlierHalt, NodeFailure, PoolCondition, PoolStatus};
 
 use crate::labels::Selector;
 
@@ -110,7 +110,7 @@ pub struct RolloutSpec {
     pub max_unavailable: Option<IntOrString>,
     /// Stops new updates and drains. Staging goes on, and a node that is rebooting finishes.
     pub paused: Option<bool>,
-    /// The limit of a drain with its hooks; drain.onTimeout says what follows. Default 1800; 0 is no limit.
+    /// The limit of a drain with its hooks; drain.onTimeout says what follows. Default 1800, or less if only refused pods remain; 0 is no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::seconds")]
     pub drain_timeout_seconds: Option<IntOrString>,
@@ -192,7 +192,7 @@ pub struct DrainSpec {
     pub mode: Option<DrainMode>,
     /// After the drain timeout: Retry gives the node back and queues it again, Fail counts it as failed, and Force reboots over the remaining pods. Default Retry.
     pub on_timeout: Option<OnDrainTimeout>,
-    /// A node waits, uncordoned and without a slot, while a disruption budget would refuse one of its pods.
+    /// A node waits, uncordoned and without a slot, while a disruption budget that lacks Ready pods would refuse one of its own.
     pub wait_for_budgets: Option<bool>,
     /// The time from leaving external load balancers to the first eviction. Default 0s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -200,6 +200,15 @@ pub struct DrainSpec {
     pub load_balancer_delay: Option<String>,
     /// While a pod with these labels runs on a node, the node waits, uncordoned and without a slot.
     pub blocking_pods: Option<Selector>,
+    /// For a pod that no controller or Job would bring back: Wait holds its node until it is gone, and Evict ends it. Default Wait.
+    pub unmanaged_pods: Option<UnmanagedPods>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum UnmanagedPods {
+    #[default]
+    Wait,
+    Evict,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]

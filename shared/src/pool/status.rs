@@ -58,6 +58,9 @@ pub struct PoolStatus {
     /// Why the target digest is halted. It stays until the digest changes or someone retries.
     #[serde(skip_serializing_if = "is_default")]
     pub halt_reason: Option<String>,
+    /// The last 100 digests that were halted when they ceased to be the target. Each is halted again if it comes back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_halts: Vec<EarlierHalt>,
     /// The last value of the bootc.dev/retry annotation that was acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_retry: Option<String>,
@@ -65,6 +68,14 @@ pub struct PoolStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<PoolCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct EarlierHalt {
+    /// The image's digest.
+    pub digest: String,
+    /// Its haltReason.
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +89,12 @@ pub struct NodeFailure {
     /// The Node's bootc.dev/retry annotation when it failed.
     #[serde(skip_serializing_if = "is_default")]
     pub retry: Option<String>,
+    /// When it was first counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<Timestamp>,
+    /// The node had not been admitted yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joining: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -66,7 +66,11 @@ pub fn pod(name: &str, node: &str) -> Value {
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
     json!({
         "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": name, "labels": {"app.kubernetes.io/name": "web", "pod-template-hash": "5d8f7c9b64"}},
+        "metadata": {
+            "name": name,
+            "labels": {"app.kubernetes.io/name": "web", "pod-template-hash": "5d8f7c9b64"},
+            "annotations": {testbed::SAFE_TO_EVICT: "true"},
+        },
         "spec": {"nodeName": node, "containers": [{
             "name": "web", "image": "registry.example/team/web:v1.2.3", "env": Vec::from_iter(env),
             "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},

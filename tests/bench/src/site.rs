@@ -89,6 +89,8 @@ impl<'a> Site<'a> {
             credentials: None,
             pods: None,
             budgets: Vec::new(),
+            jobs: Vec::new(),
+            kept_volumes: Vec::new(),
             active_units: Vec::new(),
             rivals: Default::default(),
             host: host.view(),

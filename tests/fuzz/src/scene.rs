@@ -119,6 +119,8 @@ impl Scene {
             credentials: None,
             pods: Some(vec![Pod::default()]),
             budgets: Vec::new(),
+            jobs: Vec::new(),
+            kept_volumes: Vec::new(),
             active_units: Vec::new(),
             rivals: Default::default(),
             host: HostView { facts: Ok(Facts { status, system }), ..HostView::default() },

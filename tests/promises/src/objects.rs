@@ -293,6 +293,7 @@ pub struct Target {
     /// The target's own digest, then the others that count as it.
     digests: Vec<String>,
     last_good: Vec<String>,
+    previous_good: Vec<String>,
     pub hold: Option<String>,
     /// After how many seconds a stale node is admitted anyway.
     pub admit_after: Option<i64>,
@@ -319,6 +320,7 @@ impl Target {
             selector: pool["selector"].clone(),
             digests: digests(&pool["target"]),
             last_good: digests(&pool["lastGood"]),
+            previous_good: digests(&pool["previousGood"]),
             hold: pool["hold"].as_str().map(str::to_owned),
             admit_after: policy["joinTimeoutSeconds"].as_i64().filter(|_| policy["admitOnTimeout"] == true),
         }
@@ -339,6 +341,9 @@ impl Target {
     /// Whether the gate may open for a node that runs `digest`.
     pub fn accepts(&self, digest: &str) -> bool {
         let among = |digests: &[String]| digests.iter().any(|d| d == digest);
-        (among(&self.digests) && !self.halted()) || (among(&self.last_good) && self.hold.is_some())
+        let paused_on_good = self.hold.as_deref() == Some("Paused") && self.last_good == self.digests;
+        (among(&self.digests) && !self.halted())
+            || (among(&self.last_good) && self.hold.is_some())
+            || (among(&self.previous_good) && paused_on_good)
     }
 }

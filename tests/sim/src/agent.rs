@@ -1,6 +1,6 @@
 //! The loop around the agent's `decide`, with its read and its write as two moves.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bootc_agent::internal::{
     Action, AuthText, HostAction, Memory, Snapshot, decide, needed, needs_pods, units_to_check,
@@ -98,7 +98,7 @@ impl Cluster {
         let (setup, now, skew) = (self.setup.0.clone(), self.clock(index), self.machines[index].host.skew);
         let reread = matches!(seen.ownership, Ownership::Unknown(_)).then(|| after(self.now, Duration::from_secs(30)));
         let agent = self.agent(index);
-        agent.memory.forget_finished_update(&node);
+        agent.memory.follow(&seen);
         let plan = decide(&seen, &agent.memory, &setup.agent, now);
         let reads = needed(&plan, &seen);
         let deed = if plan.ours == node.ours {
@@ -128,8 +128,8 @@ impl Cluster {
             id: id("budget", "budget"),
             namespace: "default".into(),
             selector: Some(Selector::default()),
-            allows_now: false,
             needs_survivor: true,
+            ..Budget::default()
         };
         let asks_budgets = pool.is_some_and(|pool| pool.alone || pool.policy.wait_for_budgets);
         let mut seen = Snapshot {
@@ -144,6 +144,8 @@ impl Cluster {
             credentials: credentials.map(|bytes| AuthText(String::from_utf8_lossy(&bytes.0).into_owned())),
             pods: needs_pods(node.update(), &host).then(|| Vec::from_iter(machine.pod.clone())),
             budgets: Vec::from_iter((asks_budgets && self.budget_refuses(index)).then(budget)),
+            jobs: Vec::new(),
+            kept_volumes: Vec::new(),
             active_units: Vec::new(),
             rivals: Default::default(),
             host,
@@ -225,9 +227,9 @@ impl Cluster {
         }
         let reason =
             if refused { Some(Reason::PdbBlocked) } else { (fate != Fate::Normal).then_some(Reason::Evicting) };
-        let refusals = BTreeMap::from_iter(reason.map(|reason| ("web".to_owned(), reason.because("It was refused."))));
-        let now = self.clock(index);
-        self.agent(index).memory.note_evictions(seen, u32::from(refusals.is_empty()), refusals, now);
+        let answer = reason.map_or(Ok(()), |reason| Err(reason.because("It was refused.")));
+        let (pod, now) = (self.machines[index].workload(), self.clock(index));
+        self.agent(index).memory.evictions.note(seen, std::slice::from_ref(&pod), &[(&pod, answer)], now);
         evicts
     }
 }

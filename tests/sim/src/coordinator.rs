@@ -39,7 +39,7 @@ thread_local! {
 
 #[derive(Clone, Default)]
 pub struct Coordinator {
-    world: World,
+    pub world: World,
     memory: Memory,
     /// The events that its watches have yet to show.
     pub inbox: Vec<Change>,

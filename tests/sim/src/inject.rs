@@ -209,7 +209,10 @@ impl Cluster {
             PowerFails if on => self.go_down(index, false),
             PowerFails => self.schedule(index, Chore::ComeUp, 3),
             PullsFail | BootcHangs | BudgetRefuses | ClaimUnreadable => {}
-            VolumeSticks => self.edit_node(index, |node| node.volumes.detaching = usize::from(on)),
+            VolumeSticks => {
+                let volume = on.then(|| bootc_shared::node::Volume { name: "data".into(), mounted: false });
+                self.edit_node(index, |node| node.volumes = Vec::from_iter(volume))
+            }
             RecordDamaged => {
                 self.machine(index).backup = if on { self.node(index).ours.record.clone() } else { Stored::Absent };
                 self.edit_node(index, |node| node.ours.record = if on { damaged() } else { machine.backup.clone() });

@@ -257,7 +257,7 @@ impl Cluster {
             }
             Chore::AnswerHook => self.edit_node(index, |node| {
                 let asked = node.ours.report.message.as_ref().and_then(|text| text.rsplit_once('/')?.1.split_once('='));
-                node.hooks = asked.into_iter().collect();
+                node.ours.hooks.extend(asked.and_then(|(hook, digest)| Some((hook.to_owned(), digest.parse().ok()?))));
             }),
             Chore::Watchdog => {
                 let host = &mut self.machine(index).host;
@@ -279,7 +279,9 @@ impl Cluster {
 
     /// The workload comes back as soon as the node lets it.
     pub fn reschedule_pod(&mut self, index: usize) {
-        if self.machines[index].pod.is_none() && !self.node(index).ours.fields.is_on(Field::Cordon) {
+        let node = self.node(index);
+        let shut = node.ours.fields.is_on(Field::Cordon) || (node.ours.tainted && node.update().is_some());
+        if self.machines[index].pod.is_none() && !shut {
             self.machine(index).pod = Some(self.machines[index].workload());
         }
     }

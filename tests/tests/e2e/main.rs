@@ -11,3 +11,4 @@ mod plugin;
 mod policy;
 mod rollout;
 mod support;
+mod workloads;

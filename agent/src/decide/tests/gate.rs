@@ -72,11 +72,11 @@ fn a_later_taint_is_lifted_only_if_registration_brought_it() {
 }
 
 #[test]
-fn a_stale_node_updates_without_a_drain_and_is_then_admitted() {
+fn a_stale_node_updates_without_a_cordon_and_is_then_admitted() {
     let mut rig = Rig::new();
     rig.seen.node.ours.tainted = true;
     let mut rig = rig.rebooting();
-    assert!(!rig.is_on(Field::Cordon) && rig.seen.pods.as_ref().unwrap().len() == 1);
+    assert!(!rig.is_on(Field::Cordon) && rig.seen.pods.as_ref().unwrap().is_empty());
     assert!(is_tainted(rig.reboot(false)));
     assert!(!is_tainted(rig.post_ready()));
 }
@@ -154,5 +154,22 @@ fn what_a_node_says_while_it_stays_gated() {
         current(&mut rig);
         change(&mut rig);
         assert_eq!(rig.settle().says().1, reason);
+    }
+}
+
+#[test]
+fn a_pause_keeps_its_image_off_a_joining_node_that_runs_the_good_one_before() {
+    for under_way in [false, true] {
+        let mut rig = Rig::new();
+        rig.seen.node.ours.tainted = true;
+        let pool = rig.pool();
+        (pool.last_good, pool.previous_good) = (pool.target.clone(), Some(image('a').into()));
+        rig.settle();
+        if under_way {
+            rig.grant().until(|rig| rig.record().update.is_some());
+        }
+        rig.pool().hold = Some(Hold::Paused);
+        assert_eq!((rig.settle().says(), rig.reboots_asked()), ((Phase::Staged, Reason::Paused), 0));
+        assert!(!rig.seen.node.ours.tainted);
     }
 }

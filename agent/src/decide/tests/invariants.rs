@@ -50,13 +50,7 @@ fn checked_step(rig: &mut Rig) -> bool {
         |stage: &Stage| matches!(stage, Stage::Committed { .. } | Stage::RollingBack { .. } | Stage::Broken { .. });
     let update = node.update();
     let was_committed = update.is_some_and(|update| committed(&update.stage));
-    let commits = !was_committed
-        && plan
-            .ours
-            .record
-            .present()
-            .and_then(|record| record.update.as_ref())
-            .is_some_and(|update| committed(&update.stage));
+    let commits = !was_committed && plan.ours.update().is_some_and(|it| matches!(it.stage, Stage::Committed { .. }));
     let acts = plan.ours == node.ours;
     let reboots = acts
         && matches!(

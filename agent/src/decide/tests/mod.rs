@@ -1,5 +1,6 @@
 //! The node's rules, run against a world in memory.
 
+mod drain;
 mod failures;
 mod freshness;
 mod gate;

@@ -1,5 +1,4 @@
 use bootc_shared::{
-    api::Id,
     budget::Budget,
     labels::Selector,
     owned::Field,
@@ -18,11 +17,11 @@ use crate::{
 
 fn budget(rig: &mut Rig, allows_now: bool, needs_survivor: bool) {
     let (namespace, selector) = ("default".into(), Some(Selector::default()));
-    rig.seen.budgets.push(Budget { id: Id::default(), namespace, selector, allows_now, needs_survivor });
+    rig.seen.budgets.push(Budget { namespace, selector, allows_now, needs_survivor, ..Budget::default() });
 }
 
 fn answer(rig: &mut Rig, hook: &str, name: char) {
-    rig.seen.node.hooks = [(hook, digest(name).to_string())].into_iter().collect();
+    rig.seen.node.ours.hooks.insert(hook.into(), digest(name));
 }
 
 #[test]
@@ -62,6 +61,22 @@ fn a_window_that_shuts_stops_a_drain_from_starting_but_not_from_ending() {
         answer(&mut rig, "storage", 'b');
         assert_eq!(rig.wait(5).reboots_asked(), reboots);
     }
+}
+
+#[test]
+fn an_answer_to_a_hook_serves_one_attempt() {
+    let mut rig = Rig::new();
+    (rig.pool().policy.before_drain, rig.pool().policy.after_boot) = (vec!["storage".into()], vec!["smoke".into()]);
+    ["storage", "smoke", "another's"].into_iter().for_each(|hook| answer(&mut rig, hook, 'b'));
+    rig.evictions_refused = true;
+    assert!(rig.settle().grant().settle().is_on(Field::Cordon));
+    rig.pool().hold = Some(Hold::Paused);
+    (rig.settle().pool().hold, rig.evictions_refused) = (None, false);
+    rig.seen.slots.clear();
+    assert_eq!(rig.settle().grant().settle().says(), (Phase::Draining, Reason::WaitingForHook));
+    answer(&mut rig, "storage", 'b');
+    assert_eq!(rig.wait(5).reboot(false).post_ready().settle().says(), (Phase::Verifying, Reason::WaitingForHook));
+    assert!(rig.seen.node.ours.hooks.contains_key("another's"));
 }
 
 #[test]

@@ -98,6 +98,8 @@ impl Rig {
             host: HostView { facts, update_timer: UpdateTimer::Free, ..HostView::default() },
             rivals: Default::default(),
             budgets: Vec::new(),
+            jobs: Vec::new(),
+            kept_volumes: Vec::new(),
             active_units: Vec::new(),
         };
         let timers = Flags::parse_from(["bootc-agent", "--node-name=n1"]).timers;
@@ -246,7 +248,8 @@ impl Rig {
         let image = self.pool().goal(gated).unwrap().image.clone();
         let Id { name: node, uid: node_uid, .. } = self.seen.node.id.clone();
         let name = Lane::of(gated).slot_name("workers", 0);
-        let offer = Offer { name, pool: "workers".into(), pool_uid: "pool".into(), node, node_uid, image };
+        let offer =
+            Offer { name, pool: "workers".into(), pool_uid: "pool".into(), node, node_uid, claimed: false, image };
         let mut slot: Slot = serde_json::from_value(offer.lease(Duration::from_secs(60), self.now)).unwrap();
         self.grants += 1;
         slot.id.uid = format!("slot-{}", self.grants);
@@ -304,7 +307,7 @@ impl Rig {
         assert!(self.steps < 3000, "the rules go round in a circle");
         let asked = units_to_check(&self.seen).iter();
         self.seen.active_units = asked.filter(|unit| self.active_units.contains(unit)).cloned().collect();
-        self.memory.forget_finished_update(&self.seen.node);
+        self.memory.follow(&self.seen);
         let plan = self.plan();
         if plan.ours != self.seen.node.ours {
             self.seen.node.ours = plan.ours;
@@ -339,14 +342,12 @@ impl Rig {
                 let claim = self.claim();
                 (claim.fields, claim.record) = (patched.fields, patched.record);
             }
-            Action::Evict(pods) if self.evictions_refused => {
-                let refusal =
-                    |pod: &Pod| (pod.id.uid.clone(), Reason::PdbBlocked.because(format!("A budget holds {pod}.")));
-                self.memory.note_evictions(&self.seen.node, 0, pods.iter().map(refusal).collect(), self.now);
-            }
             Action::Evict(pods) => {
-                self.memory.note_evictions(&self.seen.node, pods.len() as u32, Default::default(), self.now);
-                self.seen.pods.as_mut().unwrap().retain(|pod| !pods.contains(pod));
+                let refusal = |pod: &Pod| Reason::PdbBlocked.because(format!("A budget holds {pod}."));
+                let answer = |pod: &Pod| if self.evictions_refused { Err(refusal(pod)) } else { Ok(()) };
+                let answers = Vec::from_iter(pods.iter().map(|pod| (pod, answer(pod))));
+                self.memory.evictions.note(&self.seen.node, self.seen.pods.as_ref().unwrap(), &answers, self.now);
+                self.seen.pods.as_mut().unwrap().retain(|pod| self.evictions_refused || !pods.contains(pod));
             }
             Action::ReadFinalizeLog { .. } => self.memory.finalize_log = Some("no space left in /boot".into()),
         }

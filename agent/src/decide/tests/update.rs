@@ -4,9 +4,7 @@ use bootc_shared::{
     api::ApiError,
     claim::{Expiry, Ownership},
     labels::Selector,
-    node::Volumes,
     owned::Field,
-    pod::Pod,
     report::{Phase, Reason},
     slot::Outcome,
     stored::Stored,
@@ -83,16 +81,6 @@ fn what_defers_a_staged_node() {
         change(rig.settle());
         assert_eq!(rig.settle().says(), (Phase::Staged, reason.clone()));
         assert_eq!(rig.grant().settle().outcome() == Some(Outcome::Declined), reason != WaitingForSlot, "{reason}");
-    }
-}
-
-#[test]
-fn the_reboot_waits_for_the_volumes_of_evicted_pods_only() {
-    for (attached, detaching, kept, reboots) in [(0, 0, 0, 1), (1, 0, 0, 0), (1, 0, 1, 1), (2, 0, 1, 0), (1, 1, 1, 0)] {
-        let mut rig = Rig::new();
-        rig.seen.node.volumes = Volumes { attached, detaching };
-        rig.seen.pods.as_mut().unwrap().push(Pod { stays: true, attachable_volumes: kept, ..Pod::default() });
-        assert_eq!(rig.settle().grant().settle().reboots_asked(), reboots, "{attached} {detaching} {kept}");
     }
 }
 
@@ -256,6 +244,7 @@ fn a_joining_node_that_is_let_in_by_hand_is_drained_before_its_reboot() {
     let mut rig = Rig::new();
     rig.seen.node.ours.tainted = true;
     rig.settle().grant().until(|rig| rig.memory.unlocked).seen.node.ours.tainted = false;
+    rig.seen.pods.as_mut().unwrap().push(Default::default());
     assert!(rig.settle().is_on(Field::Cordon) && rig.seen.pods.as_ref().unwrap().is_empty());
 }
 
@@ -278,4 +267,38 @@ fn a_host_that_is_already_shutting_down_is_not_committed() {
     rig.settle().grant().facts().system.stopping = true;
     rig.settle().reboot(false).post_ready().settle();
     assert_eq!((rig.outcome(), &rig.record().failures), (Some(Outcome::Declined), &Vec::new()));
+}
+
+#[test]
+fn an_edited_timeout_reaches_the_update_in_progress() {
+    let mut rig = Rig::new().draining();
+    rig.pool().policy.drain_timeout_seconds = 5;
+    assert_eq!(rig.wait(5).says().1, Reason::DrainTimedOut);
+}
+
+#[test]
+fn a_pod_that_arrives_after_the_commit_is_forced_only_if_the_pool_says_so_and_uses_up_no_reboot_timeout() {
+    use bootc_shared::pool::OnDrainTimeout::{Force, Retry};
+    for (on_timeout, reboots) in [(Force, 2), (Retry, 1)] {
+        let mut rig = Rig::new();
+        rig.pool().policy.on_drain_timeout = on_timeout;
+        let pods = rig.seen.pods.clone();
+        let mut rig = rig.rebooting();
+        (rig.seen.pods, rig.evictions_refused) = (pods, true);
+        assert_eq!(rig.wait(60).says(), (Phase::Rebooting, Reason::PdbBlocked));
+        assert_eq!(rig.wait(1800).reboots_asked(), reboots);
+        rig.evictions_refused = false;
+        assert_eq!(rig.wait(30).reboot(false).wait(60).wait(60).says(), (Phase::Verifying, Reason::WaitingForReady));
+    }
+}
+
+#[test]
+fn a_broken_node_keeps_its_cordon_when_its_second_update_stands_down() {
+    let mut rig = Rig::broken();
+    (rig.pool().target, rig.pool().policy.before_drain) = (Some(image('c').into()), vec!["storage".into()]);
+    assert_eq!(rig.settle().says(), (Phase::Draining, Reason::WaitingForHook));
+    rig.pool().hold = Some(Hold::Paused);
+    assert_eq!((rig.settle().says().0, rig.is_on(Field::Cordon), rig.outcome()), (Phase::Failed, true, None));
+    rig.pool().hold = None;
+    assert_eq!(rig.settle().says(), (Phase::Draining, Reason::WaitingForHook));
 }

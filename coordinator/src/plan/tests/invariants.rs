@@ -89,7 +89,7 @@ proptest! {
                 advance(rig.node(name, |node| node.ready = true), name, Outcome::Updated);
             }
             checked_turn(&mut rig, cap);
-            rig.now += jiff::SignedDuration::from_secs(25);
+            rig.now += jiff::SignedDuration::from_secs(if round == 1 { 1200 } else { 25 });
         }
         let done = if rig.world.nodes.iter().next().is_some() { "AllUpdated" } else { "NoNodesSelected" };
         prop_assert_eq!(&rig.settle().condition("Ready").reason, done);

@@ -109,7 +109,7 @@ fn how_a_canary_ends() {
         let mut rig = canary(json!({"rollout": {"maxUnavailable": 4, "canary": {"soak": "10m"}}}));
         rig.memory = Memory::default();
         assert_eq!((change(&mut rig).settle().entry().hold, rig.holders().len()), (hold, holders), "case {index}");
-        assert_eq!(rig.status().last_good_image, Some(image(if hold.is_none() { 'b' } else { 'a' }).to_string()));
+        assert_eq!(rig.status().last_good_image, Some(image('a').to_string()));
         assert_eq!(rig.entry().on_trial, hold == Some(Hold::Canary), "case {index}");
     }
 }
@@ -239,12 +239,12 @@ fn a_pause_or_a_retry_starts_the_soak_again() {
 }
 
 #[test]
-fn a_late_failure_sends_no_finished_pool_back() {
+fn late_failures_send_no_finished_pool_back() {
     let mut rig = Rig::new(2, json!({"rollback": {"pool": true}}));
     rig.update("n1", Outcome::Updated).update("n2", Outcome::Updated);
-    rig.node("n2", |node| node.ours.report.booted_image = Some(image('a').to_string()))
-        .stage("n2", 'b')
-        .update("n2", Outcome::Failed);
+    for name in ["n1", "n2"] {
+        rig.boot(name, 'a').stage(name, 'b').update(name, Outcome::Failed);
+    }
     assert_eq!((rig.entry().hold, rig.entry().retreat), (Some(Hold::Halted), None));
 }
 
@@ -313,8 +313,8 @@ fn a_canary_keeps_its_place_without_its_lease_and_only_canaries_are_watched() {
 fn an_alert_stops_neither_growth_on_a_proven_image_nor_another_pools_control_plane() {
     let spec = json!({"health": {"prometheus": {"url": "http://p.example", "query": "ALERTS"}}});
     for (proven, holders) in [('b', &["n2"][..]), ('a', &[])] {
-        let mut rig = Rig::new(2, spec.clone());
-        rig.boot("n1", proven).gate("n2").alert = Some("has results".into());
+        let mut rig = Rig::new(3, spec.clone());
+        rig.boot("n1", proven).boot("n3", proven).gate("n2").alert = Some("has results".into());
         assert_eq!(rig.settle().holders(), holders);
     }
     let mut rig = Rig::new(2, spec);

@@ -236,6 +236,7 @@ impl Rig {
             evicted: 0,
             cordoned: None,
             forced: false,
+            mends: None,
             by_rollback: false,
             stage: Stage::Draining,
         };

@@ -80,6 +80,19 @@ fn what_the_progress_names_as_slowing_the_rollout() {
 }
 
 #[test]
+fn a_pool_stalls_once_only_nodes_with_pods_that_never_go_are_left() {
+    for (reason, stalled) in
+        [(Reason::UnmanagedPod, "True"), (Reason::DrainImpossible, "True"), (Reason::BlockingPod, "False")]
+    {
+        let mut rig = Rig::new(2, json!({}));
+        assert_eq!(rig.say("n1", Phase::Staged, reason.clone()).settle().condition("Stalled").status, "False");
+        let condition = rig.update("n2", Outcome::Updated).condition("Stalled");
+        assert_eq!(condition.status, stalled);
+        assert_eq!(condition.reason == reason.to_string() && condition.message.contains("n1"), stalled == "True");
+    }
+}
+
+#[test]
 fn how_a_degraded_node_is_explained() {
     let cases: [(Change, _); _] = [
         (fail, "n1 (RolledBack: By hand.)"),
@@ -113,8 +126,8 @@ fn progress_is_written_once_a_second_and_anything_else_at_once() {
         (|rig| rig.pool(|pool| pool.retry = Some("1".into())), true),
     ];
     for (index, (change, at_once)) in cases.into_iter().enumerate() {
-        let mut rig = Rig::new(4, json!({"rollout": {"maxUnavailable": 0}}));
-        let before = fail(&mut rig).boot("n4", 'b').settle().status().clone();
+        let mut rig = Rig::new(5, json!({"rollout": {"maxUnavailable": 0}}));
+        let before = fail(&mut rig).boot("n4", 'b').boot("n5", 'b').settle().status().clone();
         rig.memory.status_written.insert("workers".into(), rig.now);
         rig.turn();
         assert_eq!(*change(&mut rig).settle().status() != before, at_once, "case {index}");

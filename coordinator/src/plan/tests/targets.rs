@@ -77,9 +77,10 @@ fn the_deployed_digest_and_the_good_images_follow_a_rollout() {
     let names = |rig: &Rig| [&rig.status().last_good_image, &rig.status().previous_good_image].map(Clone::clone);
     let [a, b] = ['a', 'b'].map(|name| Some(image(name).to_string()));
     assert_eq!(names(rig.settle()), [a.clone(), None]);
-    assert_eq!(names(rig.update("n1", Outcome::Updated)), [b, a]);
+    assert_eq!(names(rig.update("n1", Outcome::Updated)), [a.clone(), None]);
     assert_eq!((&rig.status().deployed_digest, rig.status().update_available), (&None, true));
     assert_eq!(rig.update("n2", Outcome::Updated).condition("Ready").status, "True");
+    assert_eq!(names(&rig), [b, a]);
     assert_eq!(rig.point_tag_at('c').settle().status().deployed_digest, Some(digest('b').to_string()));
 }
 
@@ -87,7 +88,16 @@ fn the_deployed_digest_and_the_good_images_follow_a_rollout() {
 fn an_empty_pool_is_up_to_date_but_proves_nothing() {
     let mut rig = Rig::new(0, json!({}));
     assert_eq!(rig.settle().condition("UpToDate").reason, "AllUpdated");
+    assert_eq!((&*rig.condition("Ready").status, &*rig.condition("Ready").reason), ("True", "NoNodesSelected"));
     assert_eq!(rig.status().last_good_image, None);
+}
+
+#[test]
+fn one_node_alone_does_not_name_the_image_that_a_pool_began_with() {
+    let mut rig = Rig::new(2, json!({"rollout": {"paused": true}}));
+    assert_eq!(rig.boot("n2", 'c').settle().status().last_good_image, None);
+    rig.node("n2", |node| node.ours.report.rollback_image = Some(image('a').to_string()));
+    assert_eq!(rig.settle().status().last_good_image, Some(image('a').to_string()));
 }
 
 #[test]
@@ -154,9 +164,14 @@ fn a_large_pool_can_be_edited_up_to_the_limit() {
 #[test]
 fn which_nodes_vouch_for_an_image() {
     let cases: [(&str, Change, _); _] = [
-        ("one that runs it", |rig| rig.boot("n1", 'b'), 'b'),
-        ("not while it is down", |rig| rig.boot("n1", 'b').node("n1", |node| node.ready = false), 'a'),
-        ("nor while it is being verified", |rig| rig.settle().accept("n1").boot("n1", 'b'), 'a'),
+        ("not one alone", |rig| rig.boot("n1", 'b'), 'a'),
+        ("two that run it", |rig| rig.boot("n1", 'b').boot("n2", 'b'), 'b'),
+        (
+            "not while one is down",
+            |rig| rig.settle().boot("n1", 'b').boot("n2", 'b').node("n1", |it| it.ready = false),
+            'a',
+        ),
+        ("nor while it is being verified", |rig| rig.settle().accept("n1").boot("n1", 'b').boot("n2", 'b'), 'a'),
         (
             "all but a skipped one, before the last slot is free",
             |rig| {

@@ -1,7 +1,7 @@
 //! P1: no cordon, drain or reboot without the node's slot, and a commit is not taken back.
 //!
-//! A cordon or an eviction needs an accepted slot outside the join lane, the commit needs a fenced
-//! slot, and a reboot needs the commit. After the commit all three may be repeated without a Lease,
+//! An eviction needs an accepted slot, a cordon one outside the join lane, the commit a fenced
+//! one, and a reboot needs the commit. After the commit they may be repeated without a Lease,
 //! and only a signal or the loss of the staged image excuses giving up. The watchdog's rollback needs
 //! only the commit of the update that it takes back.
 //!
@@ -20,7 +20,8 @@ pub fn check(timeline: &Timeline) -> Findings {
         let (node, now) = (action.node, action.when);
         let slots = held_slots(timeline, node, now);
         let lacks = match action.act {
-            Act::Cordon | Act::Evict { .. } => {
+            Act::Evict { .. } => (slots.is_empty() && !committed(timeline, node, now)).then_some("an accepted slot"),
+            Act::Cordon => {
                 let allowed = slots.iter().any(|slot| slot.lane == Lane::Update) || committed(timeline, node, now);
                 (!allowed).then_some("an accepted slot outside the join lane")
             }

@@ -1,4 +1,5 @@
 //! P5: we undo only what we did, to what it was, and touch nothing else on a Node or claim.
+//! An answer to a hook is ours to remove, and never to give.
 //!
 //! No tolerance applies, since every such write carries the version that it was decided on.
 //! That the undoing happens at all is checked by P3 and P10.
@@ -69,6 +70,8 @@ fn wrong_undos(name: &str, track: &Track<Machine>, mark: Mark) -> Findings {
 fn foreign_change<'a>(before: &'a Machine, after: &'a Machine) -> Option<&'a str> {
     let labels = differing(&before.meta.labels, &after.meta.labels).filter(|key| *key != MANAGED);
     let annotations = differing(&before.meta.annotations, &after.meta.annotations).filter(|key| !is_report(key));
+    let annotations =
+        annotations.filter(|key| !key.starts_with("hook.bootc.dev/") || after.meta.annotations.contains_key(*key));
     let [old, new] = [before, after].map(|machine| machine.taints.iter().collect::<BTreeSet<_>>());
     let removed = old.difference(&new).filter(|(key, effect)| !is_gate(key, effect));
     let taint = removed.chain(new.difference(&old)).next().map(|(key, _)| key.as_str());

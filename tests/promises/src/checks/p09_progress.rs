@@ -44,7 +44,11 @@ pub fn check(timeline: &Timeline) -> Findings {
         let done = |now| {
             track.surely(now, |slot| {
                 let pool = timeline.pools.get(&slot.pool_uid).and_then(|pool| pool.at(now));
-                pool.is_some_and(|pool| !is_scheduled(pool)) && still_needed(timeline, slot, now).is_none()
+                // A machine in its reboot may register again.
+                let rebooting = slot.fenced() && slot.outcome().is_none();
+                !rebooting
+                    && pool.is_some_and(|pool| !is_scheduled(pool))
+                    && still_needed(timeline, slot, now).is_none()
             })
         };
         if let Some(now) = outlasts_patience(timeline, done) {

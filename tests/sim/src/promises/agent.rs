@@ -40,10 +40,9 @@ fn is_committed(update: Option<&Update>) -> bool {
 
 fn disruption(node: &Node, deed: &Deed) -> Option<Disruption> {
     let drains = |ours: &Ours| ours.update().is_some_and(|it| it.stage == Stage::Draining && it.lane == Lane::Update);
+    let commits = |ours: &Ours| ours.update().is_some_and(|it| matches!(it.stage, Stage::Committed { .. }));
     match deed {
-        Deed::WriteNode(ours) if is_committed(ours.update()) && !is_committed(node.update()) => {
-            Some(Disruption::Commit)
-        }
+        Deed::WriteNode(ours) if commits(ours) && !is_committed(node.update()) => Some(Disruption::Commit),
         Deed::WriteNode(ours) => {
             let cordons = ours.fields.is_on(Field::Cordon) && !node.ours.fields.is_on(Field::Cordon);
             (cordons || (drains(ours) && !drains(&node.ours))).then_some(Disruption::Cordon)
@@ -75,6 +74,10 @@ fn least_freshness(node: &Node, deed: &Deed) -> Freshness {
 
 fn is(target: &Option<Target>, image: Image) -> bool {
     target.as_ref().is_some_and(|target| target.digest() == image.digest())
+}
+
+fn is_paused_on_good(entry: &Entry) -> bool {
+    entry.hold == Some(Hold::Paused) && entry.last_good == entry.target
 }
 
 /// Whether the entry lets a node start on `image`.
@@ -184,6 +187,13 @@ impl Cluster {
             (Policy, committed || !node.skip, "it is skipped"),
             (
                 Policy,
+                committed
+                    || !entry
+                        .is_some_and(|it| is_paused_on_good(it) && is(&it.previous_good, machine.host.booted.image)),
+                "the image is paused, and it runs a good one",
+            ),
+            (
+                Policy,
                 committed || entry.is_some_and(|entry| allows(entry, image, gated)),
                 "the pool holds that image back",
             ),
@@ -198,8 +208,7 @@ impl Cluster {
         }
         if matches!(disruption, Disruption::Commit | Disruption::Reboot) && !gated {
             let forced = spec["drain"]["onTimeout"] == "Force" && update.forced;
-            let empty =
-                (machine.pod.is_none() && node.volumes.detaching == 0) || spec["drain"]["mode"] == "Skip" || forced;
+            let empty = (machine.pod.is_none() && node.volumes.is_empty()) || spec["drain"]["mode"] == "Skip" || forced;
             checks.push((Policy, node.ours.fields.is_on(Field::Cordon) && empty, "it is not cordoned and empty"));
         }
         if disruption == Disruption::Commit {
@@ -233,6 +242,7 @@ impl Cluster {
                 (join["onTimeout"] == "Admit" && Some(waited) >= seconds(&join["timeout"]))
                     || (runs(&entry.target) && entry.hold != Some(Hold::Halted))
                     || (runs(&entry.last_good) && entry.hold.is_some())
+                    || (runs(&entry.previous_good) && is_paused_on_good(entry))
             });
             // A node outside every pool has no record of its admission.
             let forgotten = node.record().is_none_or(|record| !matches!(record.gate, Some(Gate::Admitted { .. })));
@@ -346,5 +356,5 @@ type Checks = Vec<(Promise, bool, &'static str)>;
 
 fn answered(node: &Node, hooks: &serde_json::Value, image: Image) -> bool {
     let mut hooks = hooks.as_array().into_iter().flatten().filter_map(|hook| hook.as_str());
-    hooks.all(|hook| node.hooks.get(hook) == Some(&image.digest().to_string()))
+    hooks.all(|hook| node.ours.hooks.get(hook) == Some(image.digest()))
 }

@@ -52,6 +52,7 @@ impl Cluster {
                 record: Stored::Absent,
                 fields: witness.on_node.clone(),
                 tainted: node.ours.tainted,
+                hooks: node.ours.hooks.clone(),
             };
             let on_claim = api
                 .claim_of(node)

@@ -171,7 +171,16 @@ impl Cluster {
             // A retry on a Node outlasts it in a cache.
             let retried = self.node(Machine::index(&failure.name)).retry != failure.retry
                 || !self.pools[self.pool_index(&pool.id.name)].witness.victims.contains(&failure.uid);
-            self.require(P8, retried, || format!("{} forgets the failure of {}", pool.id.name, failure.uid));
+            let node = self.node(Machine::index(&failure.name));
+            let seen = self.coordinators.iter().flatten().filter_map(|it| it.world.nodes.get(&failure.uid));
+            let runs_target =
+                |node: &Node| node.ours.report.booted_digest().map(|it| it.to_string()) == new.target_digest;
+            let disproved = failure.reason.ends_with("TimedOut")
+                && seen.chain([&**node]).any(|it| it.update().is_none() && runs_target(it));
+            let lapsed = new.deployed_digest == new.target_digest && node.id.uid != failure.uid && !failure.joining;
+            self.require(P8, retried || disproved || lapsed, || {
+                format!("{} forgets the failure of {}", pool.id.name, failure.uid)
+            });
         }
     }
 

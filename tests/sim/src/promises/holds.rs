@@ -51,12 +51,15 @@ impl Cluster {
             });
             (tried.count() + offers.len()) as u64
         };
+        let mut verified = world.nodes.iter().filter(|node| node.ready && node.update().is_none());
+        let was_tried =
+            verified.any(|it| it.labels.get(name).is_some() && it.ours.report.booted_digest().as_ref() == digest);
         let soaked = status.canary.as_ref().is_some_and(|canary| canary.passed);
         for (promise, allowed, hold) in [
-            (P8, status.failures.len() < setup.max_failures(), "maxFailures"),
+            (P8, status.failures.len() < setup.max_failures().max(if trusted { 2 } else { 0 }), "maxFailures"),
             (
                 P8,
-                joining == 0 || joining + slots().filter(|slot| slot.lane == Lane::Join).count() == 1,
+                joining == 0 || was_tried || joining + slots().filter(|slot| slot.lane == Lane::Join).count() == 1,
                 "the narrow join lane",
             ),
             (Policy, !pool.paused, "its pause"),

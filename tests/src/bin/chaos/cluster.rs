@@ -120,7 +120,8 @@ impl Cluster {
     /// Runs a pod on `node`, under the node's name.
     pub async fn run_pod(&self, node: &str, app: &str) -> Result<()> {
         let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
-        self.create(Kind::Pod, json!({"metadata": {"name": node, "labels": {"app": app}}, "spec": spec})).await?;
+        let metadata = json!({"name": node, "labels": {"app": app}, "annotations": {testbed::SAFE_TO_EVICT: "true"}});
+        self.create(Kind::Pod, json!({"metadata": metadata, "spec": spec})).await?;
         until("a pod to run", async || Ok(self.get(Kind::Pod, node).await?["status"]["phase"] == "Running")).await
     }
 

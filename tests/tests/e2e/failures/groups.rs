@@ -43,7 +43,7 @@ pub async fn release_boot(s: &Scenario, node: &str) -> Result<()> {
 /// Binds a pod to the node that, once evicted, stays terminating until [`let_pod_end`].
 pub async fn bind_lingering_pod(s: &Scenario, name: &str, node: &str) -> Result<()> {
     let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
-    let metadata = json!({"name": name, "annotations": {NEVER_TERMINATES: "true"}});
+    let metadata = json!({"name": name, "annotations": {NEVER_TERMINATES: "true", SAFE_TO_EVICT: "true"}});
     s.create(Kind::Pod, json!({"metadata": metadata, "spec": spec})).await.map(drop)
 }
 
@@ -51,8 +51,29 @@ pub async fn let_pod_end(s: &Scenario, name: &str) -> Result<()> {
     s.annotate(Kind::Pod, name, NEVER_TERMINATES, None).await.map(drop)
 }
 
+pub async fn set_volumes(s: &Scenario, node: &str, attached: &[&str], in_use: &[&str]) -> Result<()> {
+    let attached: Vec<_> = attached.iter().map(|name| json!({"name": name, "devicePath": ""})).collect();
+    s.patch_status(Kind::Node, node, json!({"volumesAttached": attached, "volumesInUse": in_use})).await.map(drop)
+}
+
+/// What a Node calls the volume of [`run_daemon_pod`].
+pub const DAEMON_VOLUME: &str = "kubernetes.io/csi/disk.example^daemon";
+
 /// Runs a DaemonSet's pod, with one volume, on the node.
 pub async fn run_daemon_pod(s: &Scenario, node: &str) -> Result<Object> {
+    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
+    let csi = json!({"driver": "disk.example", "volumeHandle": "daemon"});
+    for (kind, name, spec) in [
+        ("PersistentVolume", "disk", json!({"accessModes": modes, "capacity": size, "csi": csi})),
+        (
+            "PersistentVolumeClaim",
+            "daemon",
+            json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": "disk"}),
+        ),
+    ] {
+        s.apply(&json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}).to_string())
+            .await?;
+    }
     let labels = json!({"app": "daemon"});
     let pod = json!({
         "nodeName": node,

@@ -62,7 +62,10 @@ fn a_node_rolled_back_by_hand_stays_back_until_it_is_told_to_retry() {
         assert!(machine.run(&["bootc", "rollback"]).await?.status.success());
         machine.reboot().await?;
         s.wait_node("n-1", "Failed", "RolledBack").await?;
-        assert_eq!(failures(&wait_halt(s, "n", "every node left has failed").await?), [("n-1", "RolledBack")]);
+        s.wait_condition("n", "Stalled", "NodeDegraded").await?;
+        let pool = s.get(Kind::Pool, "n").await?;
+        assert_eq!(failures(&pool), [("n-1", "RolledBack")]);
+        assert!(pool["status"]["haltReason"].is_null() && pool["status"]["lastGoodImage"] == v2.reference());
 
         machine.stop_agent().await?;
         machine.start_agent().await?;
@@ -89,14 +92,19 @@ fn a_node_that_never_returns_has_failed_and_keeps_its_slot_until_it_is_deleted()
 
         // A new digest ends the halt, but the node is as unavailable as before.
         let v2 = s.push("v2").await?;
-        edit(s, "n", json!({"image": {"ref": v2.reference()}, "rollout": {"rebootTimeoutSeconds": 600}})).await?;
+        edit(s, "n", json!({"image": {"ref": v2.reference()}})).await?;
         let queued =
             |node: &Object| node.ours("staged-image") == v2.reference() && node.ours("reason") == "WaitingForSlot";
         s.wait(Kind::Node, "n-2", "a place in the queue", queued).await?;
         wait_progress(s, "n", &["1 staged", "Slots overdue: n-1"]).await?;
         assert!(grants(&s.history().await?, "n-2").is_empty());
+        assert!(s.wait_condition("n", "Stalled", "RebootTimedOut").await?.contains("release n-1"));
 
+        edit(s, "n", json!({"rollout": {"paused": true}})).await?;
+        s.wait_node("n-2", "Staged", "Paused").await?;
         s.delete(Kind::Node, "n-1").await?;
+        until("the slot to be freed", async || Ok(s.list(Kind::Slot).await?.is_empty())).await?;
+        edit(s, "n", json!({"rollout": {"paused": false, "rebootTimeoutSeconds": 600}})).await?;
         s.wait_rolled_out("n", &v2).await.map(drop)
     });
 }

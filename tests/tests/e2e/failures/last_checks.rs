@@ -4,28 +4,23 @@ use jiff::Timestamp;
 
 use crate::{failures::groups::*, support::*};
 
-async fn set_volumes(s: &Scenario, node: &str, attached: &[&str], in_use: &[&str]) -> Result<()> {
-    let attached: Vec<_> = attached.iter().map(|name| json!({"name": name, "devicePath": ""})).collect();
-    s.patch_status(Kind::Node, node, json!({"volumesAttached": attached, "volumesInUse": in_use})).await.map(drop)
-}
-
 #[test]
 fn the_reboot_waits_for_an_evicted_pods_volume_until_the_drain_times_out() {
     scenario(groups(&[("slow", 1), ("stuck", 1)]), async |s| {
         run_daemon_pod(s, "slow-1").await?;
         s.run_pod("db", "slow-1", json!({})).await?;
-        set_volumes(s, "slow-1", &["daemon", "db"], &["daemon", "db"]).await?;
+        set_volumes(s, "slow-1", &["db"], &["db"]).await?;
         set_volumes(s, "stuck-1", &["db"], &[]).await?;
         let v2 = s.push("v2").await?;
         roll_out(s, "slow", &v2, json!({})).await?;
-        s.wait_node("slow-1", "Draining", "WaitingForVolumes").await?;
-        set_volumes(s, "slow-1", &["daemon", "db"], &["daemon"]).await?;
+        assert!(s.wait_node("slow-1", "Draining", "WaitingForVolumes").await?.ours("message").ends_with(": db."));
+        set_volumes(s, "slow-1", &[DAEMON_VOLUME, "db"], &[DAEMON_VOLUME]).await?;
 
         roll_out(s, "stuck", &v2, json!({"rollout": {"drainTimeoutSeconds": 3}})).await?;
         wait_said(s, "stuck-1", "DrainTimedOut", &["still attached"]).await?;
         assert_eq!(s.get(Kind::Node, "slow-1").await?.ours("reason"), "WaitingForVolumes");
 
-        set_volumes(s, "slow-1", &["daemon"], &["daemon"]).await?;
+        set_volumes(s, "slow-1", &[DAEMON_VOLUME], &[DAEMON_VOLUME]).await?;
         s.wait_rolled_out("slow", &v2).await?;
         let history = s.history().await?;
         assert_eq!(history.reboots("stuck-1"), 0);

@@ -76,6 +76,28 @@ fn a_deleted_holder_frees_its_slot_but_a_failed_read_does_not() {
 }
 
 #[test]
+fn a_machine_whose_node_is_deleted_in_its_reboot_keeps_its_slot_and_is_no_failure() {
+    scenario(groups(&[("n", 2)]), async |s| {
+        set_faults(s, "n-1", |faults| faults.hold_boot = true)?;
+        let v2 = s.push("v2").await?;
+        roll_out(s, "n", &v2, json!({})).await?;
+        wait_off(s, "n-1").await?;
+        s.wait_node("n-2", "Staged", "WaitingForSlot").await?;
+        s.delete(Kind::Node, "n-1").await?;
+        wait_progress(s, "n", &["0/1 updated", "1 staged"]).await?;
+
+        let returned = jiff::Timestamp::now();
+        release_boot(s, "n-1").await?;
+        wait_updated(s, "n-2", &v2).await?;
+        let history = s.history().await?;
+        assert!(grants(&history, "n-2")[0].0 > returned && history.reboots("n-1") == 1);
+        let mut pools = history.versions(promises::Kind::Pool);
+        assert!(pools.all(|(_, pool, _)| failures(&Object(pool.clone())).is_empty()));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_new_node_of_the_same_name_inherits_nothing() {
     scenario(groups(&[("again", 2)]), async |s| {
         s.block_drain("again-1").await?;
@@ -143,10 +165,10 @@ fn the_coordinator_is_evicted_from_its_own_node_and_its_successor_keeps_the_gran
         let home = homes.pop().context("the coordinator runs nowhere")?;
         let hold_others = |held| others.iter().try_for_each(|it| it.host().set_faults(|it| it.hold_pulls = held));
         hold_others(true)?;
-        s.block_drain(home.name()).await?;
+        set_volumes(s, home.name(), &["stuck"], &[]).await?;
         let v2 = s.push("v2").await?;
         s.create_pool(&v2.reference(), json!({})).await?;
-        s.wait_node(home.name(), "Draining", "PDBBlocked").await?;
+        s.wait_node(home.name(), "Draining", "WaitingForVolumes").await?;
         let slot = held_slot(s, home.name()).await?;
 
         until("the coordinator to leave", async || Ok(home.coordinator().is_none())).await?;
@@ -154,7 +176,7 @@ fn the_coordinator_is_evicted_from_its_own_node_and_its_successor_keeps_the_gran
         wait_progress(s, POOL, &["2 staged"]).await?;
         assert_eq!(held_slot(s, home.name()).await?.uid(), slot.uid());
 
-        s.unblock_drain(home.name()).await?;
+        set_volumes(s, home.name(), &[], &[]).await?;
         s.wait_rolled_out(POOL, &v2).await?;
         let history = s.history().await?;
         assert!(history.evictions(home.name()).any(|(_, pod)| pod.starts_with("bootc-system/bootc-coordinator")));

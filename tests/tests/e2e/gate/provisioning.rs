@@ -11,7 +11,8 @@ const LABEL: &str = "karpenter.sh/nodepool";
 async fn provision(s: &Scenario, name: &str, gated: bool) -> Result<String> {
     s.karpenter()?.add_node_pool(NodePoolSpec { name, growth: Growth::ForPendingPods, gated }).await?;
     let spec = json!({"nodeSelector": {LABEL: name}, "containers": [{"name": "app", "image": "app"}]});
-    s.create(Kind::Pod, json!({"metadata": {"name": name}, "spec": spec})).await?;
+    s.create(Kind::Pod, json!({"metadata": {"name": name, "annotations": {SAFE_TO_EVICT: "true"}}, "spec": spec}))
+        .await?;
     eventually(&format!("a node of the NodePool {name}"), async || {
         let claims = s.list(Kind::Claim).await?;
         let claim = claims.iter().find(|claim| claim["metadata"]["labels"][LABEL] == name);

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams},
 };
 
 use crate::{install::chart::management_values, install::shell::*, support::*};
@@ -72,6 +72,9 @@ fn owned_or_held() -> [Value; 2] {
 }
 
 async fn check_nodes(s: &Scenario, agent: &Token) -> Result<()> {
+    s.annotate(Kind::Node, "own", "hook.bootc.dev/smoke", Some("one")).await?;
+    agent.may(Kind::Node, "own", &[note("hook.bootc.dev/smoke", None)]).await?;
+    agent.may_not(Kind::Node, "own", "this annotation", &[note("hook.bootc.dev/smoke", Some("another"))]).await?;
     let cordon = [spec("unschedulable", json!(true))];
     until("the policies to load", async || Ok(agent.objection(Kind::Node, "other", &cordon[0]).await?.is_some()))
         .await?;
@@ -163,6 +166,27 @@ async fn check_slots(s: &Scenario, agent: &Token) -> Result<()> {
     agent.may(Kind::Slot, "own", &[&renewal[..], &[note("bootc.dev/excused", None)]].concat()).await
 }
 
+async fn check_evictions(s: &Scenario, agent: &Token) -> Result<()> {
+    let post_options = PostParams { dry_run: true, ..PostParams::default() };
+    let dry_run = EvictParams { post_options, ..EvictParams::default() };
+    let refusal = async |client: &Client, pod: &str| match Api::<Pod>::namespaced(client.clone(), "default")
+        .evict(pod, &dry_run)
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(Some(status.message)),
+        answer => anyhow::Ok(answer.map(|_| None)?),
+    };
+    for (pod, node) in [("near", "own"), ("far", "other")] {
+        s.run_pod(pod, node, json!({})).await?;
+    }
+    let unbound = Token::of_agent(s, None).await?;
+    for (token, pod) in [(agent, "far"), (&unbound, "near")] {
+        assert!(refusal(&token.0, pod).await?.is_some_and(|text| text.contains("pods of its own node")), "{pod}");
+    }
+    assert_eq!([refusal(&agent.0, "near").await?, refusal(&s.client(), "far").await?], [None, None]);
+    Ok(())
+}
+
 async fn check_roles(agent: &Token) -> Result<()> {
     let forbidden = |error: Option<kube::Error>| matches!(error, Some(kube::Error::Api(status)) if status.code == 403);
     let api = |kind: Kind| kind.api(agent.0.clone());
@@ -227,6 +251,7 @@ fn an_agent_is_confined_to_our_keys_on_its_own_node_and_the_coordinator_is_restr
         check_nodes(s, &agent).await?;
         check_claims(s, &agent).await?;
         check_slots(s, &agent).await?;
+        check_evictions(s, &agent).await?;
         check_roles(&agent).await?;
         check_selector_warning(s).await?;
         check_pod_security(s).await

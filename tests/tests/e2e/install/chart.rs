@@ -47,11 +47,7 @@ async fn the_shipped_manifests_are_what_the_chart_renders() -> Result<()> {
         "{HEADER}apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources:\n{}",
         resources.concat()
     );
-    let mut files = vec![
-        ("manifests/kustomization.yaml".to_owned(), kustomization),
-        // A chart cannot read a file outside itself, and helm complains of a symbolic link.
-        ("chart/files/crd.yaml".to_owned(), fs::read_to_string(deploy.join("crd.yaml"))?),
-    ];
+    let mut files = vec![("manifests/kustomization.yaml".to_owned(), kustomization)];
     for name in MANIFESTS {
         let yaml = shell.run(&format!("{TEMPLATE} --set namespace.create=true --show-only templates/{name}")).await?;
         let lines = yaml.lines().skip(1).filter(|line| !line.is_empty() && !line.starts_with("# Source: "));
@@ -87,7 +83,7 @@ async fn a_bad_value_is_refused_by_its_key() -> Result<()> {
         (json!({"crd": {"install": "false"}}), "crd/install"),
         (json!({"mode": "hosted"}), "mode"),
         (json!({"mode": "management"}), "management.kubeconfigSecret.name"),
-        (json!({"mode": "management", "pools": {"workers": pool}}), "pools"),
+        (json!({"pools": {"workers": pool}}), "--set pools=null"),
         (json!({"agent": {"resources": {"limit": {}}}}), "limit"),
         (json!({"agent": {"resources": {"limits": {"memory": "1GB"}}}}), "limits/memory"),
         (json!({"agent": {"maxUnavailable": 0}}), "agent/maxUnavailable"),
@@ -96,8 +92,6 @@ async fn a_bad_value_is_refused_by_its_key() -> Result<()> {
         (json!({"registry": {"mirrors": {"a.example": "https://b.example"}}}), "mirrors/a.example"),
         (json!({"registry": {"extraCAs": {"pem": "ca.crt"}}}), "extraCAs/pem"),
         (json!({"registry": {"proxy": {"https": "http://proxy.example"}}}), "https"),
-        (json!({"pools": {"workers": {"spec": {"nodeSelector": {}}}}}), "image"),
-        (json!({"pools": {"workers": {"spec": {"nodeSelector": {"role": "a"}, "image": {"ref": "b"}}}}}), "role"),
     ] {
         let shell = Shell::offline().await?.with_values(&values)?;
         let error = shell.refusal(&format!("{TEMPLATE} --values $VALUES")).await?;
@@ -115,6 +109,14 @@ async fn no_role_has_a_wildcard_or_reads_secrets_everywhere() -> Result<()> {
     }
     let elsewhere = of_kind(&objects, "Role").into_iter().filter(|role| role.name() == "bootc-pull-secrets");
     assert_eq!(elsewhere.map(|role| &role["metadata"]["namespace"]).collect::<Vec<_>>(), ["team"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_policy_on_evictions_can_be_left_out_alone() -> Result<()> {
+    let (all, fewer) = (render(json!({})).await?, render(json!({"admissionPolicies": {"evictions": false}})).await?);
+    let left_out = all.iter().filter(|object| !fewer.contains(object));
+    assert_eq!(Vec::from_iter(left_out.map(Object::name)), ["bootc-agent-eviction"; 2]);
     Ok(())
 }
 

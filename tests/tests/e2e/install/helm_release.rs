@@ -48,6 +48,7 @@ fn a_release_is_installed_then_upgraded_and_uninstalled_in_mid_rollout() {
         let shell = Shell::of(s).await?.with("REGISTRY", s.registry().address()).with("OS_IMAGE", v2.reference());
         hold_drains(s).await?;
         shell.follow("Install the chart").await?;
+        shell.follow("Create a pool").await?;
         let (slot, pool) = (wait_mid_rollout(s).await?, s.get(Kind::Pool, POOL).await?);
         s.wait_node("spare", "Unmanaged", "NoPool").await?;
 
@@ -68,12 +69,9 @@ fn a_release_is_installed_then_upgraded_and_uninstalled_in_mid_rollout() {
             assert_eq!((s.booted(node)?.as_str(), history.reboots(node)), ("v2", 1));
         }
 
-        let error = shell.refusal(&format!("{UPGRADE} --set pools.workers.spec.rollout.maxUnavailible=2")).await?;
-        assert!(error.contains("maxUnavailible"), "{error}");
-
         hold_drains(s).await?;
         let v3 = s.push("v3").await?;
-        shell.run(&format!("{UPGRADE} --set pools.workers.spec.image.ref={}", v3.reference())).await?;
+        s.patch(Kind::Pool, POOL, json!({"spec": {"image": {"ref": v3.reference()}}})).await?;
         wait_mid_rollout(s).await?;
         shell.follow("Uninstall").await?;
 
@@ -103,20 +101,15 @@ fn a_release_works_on_a_gated_cluster_with_its_owners_crd_a_mirror_and_a_secret_
             "crd": {"install": false},
             "registry": {"mirrors": {&upstream: registry.repository()}},
             "pullSecretNamespaces": ["default"],
-            "pools": {POOL: {"spec": {
-                "nodeSelector": {"matchLabels": {"role": "worker"}},
-                "image": {"ref": format!("{upstream}:v1")},
-                "pullSecretRef": {"name": "pull", "namespace": "default"},
-            }}},
         });
         let shell = Shell::of(s).await?.with_values(&values)?.with("LOGIN", login.auth_json(registry.address()));
         shell.run("kubectl create secret generic pull --from-literal \".dockerconfigjson=$LOGIN\"").await?;
         let install = "helm install bootc-rollout deploy/chart -n bootc-system --create-namespace --values $VALUES";
-        assert!(shell.refusal(install).await?.contains("CRDs are installed first"));
-
         shell.follow("Managing the CRD yourself").await?;
         let crd = s.list(Kind::Crd).await?;
         shell.run(install).await?;
+        let secret = json!({"pullSecretRef": {"name": "pull", "namespace": "default"}});
+        s.create_pool(&format!("{upstream}:v1"), secret).await?;
         let pool = s.wait_rolled_out(POOL, &v1).await?;
         let node = s.wait(Kind::Node, "node-1", "its admission", |node| !node.is_gated()).await?;
         assert_eq!(node.ours("desired-image"), format!("{upstream}@{}", v1.digest));
@@ -136,6 +129,35 @@ fn a_release_works_on_a_gated_cluster_with_its_owners_crd_a_mirror_and_a_secret_
         // Without the documented first step, the pool outlives the release instead of hanging it.
         shell.run("helm uninstall bootc-rollout --namespace bootc-system --wait").await?;
         assert!(s.get(Kind::Pool, POOL).await?["metadata"]["deletionTimestamp"].is_null());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pool_that_was_in_the_values_outlives_the_upgrade_which_does_not_wait_for_its_rollout() {
+    scenario(Options::with_nodes(1).without_product(), async |s| {
+        let v2 = s.push("v2").await?;
+        let spec = json!({"nodeSelector": {}, "image": {"ref": v2.reference()}, "rollout": {"paused": true}});
+        let shell = Shell::of(s).await?.with_values(&json!({"pools": {POOL: spec}}))?;
+        let earlier = s.dir().join("chart");
+        let copy =
+            std::process::Command::new("cp").arg("-r").arg(checkout().join("deploy/chart")).arg(&earlier).status();
+        ensure!(copy?.success(), "cannot copy the chart");
+        let pool = "apiVersion: node.bootc.dev/v1alpha1\nkind: BootcNodePool\nspec: {{ toJson .Values.pools.workers }}\n\
+                    metadata: {name: workers, annotations: {helm.sh/resource-policy: keep}}\n";
+        std::fs::write(earlier.join("templates/40-pools.yaml"), pool)?;
+        shell.follow("Managing the CRD yourself").await?;
+        let install = "-n bootc-system --create-namespace --values $VALUES";
+        shell.run(&format!("helm install bootc-rollout '{}' {install}", earlier.display())).await?;
+        s.wait_node("node-1", "Staged", "Paused").await?;
+        let before = s.get(Kind::Pool, POOL).await?;
+
+        assert!(shell.refusal(UPGRADE).await?.contains("--set pools=null"));
+        shell.run(&format!("{UPGRADE} --set pools=null --wait --timeout 90s")).await?;
+        shell.run(UPGRADE).await?;
+        let after = s.get(Kind::Pool, POOL).await?;
+        assert_eq!((after.uid(), &after["spec"]), (before.uid(), &before["spec"]));
+        assert!(after["metadata"]["deletionTimestamp"].is_null() && after.condition("Ready")["status"] == "False");
         Ok(())
     });
 }

@@ -25,13 +25,13 @@ fn the_plugin_explains_and_clears_five_stuck_rollouts() {
         get_stuck(s, &v2, &broken).await?;
         status_shows_them(&user).await?;
         plan_writes_nothing(s, &user).await?;
-        user.bootc("wait halt", 3, &["RolloutHalted"]).await?;
+        user.bootc("wait halt", 3, &["NodeDegraded"]).await?;
         user.bootc("wait manual --timeout 1s", 4, &["WaitingForApproval", "why pool/manual"]).await?;
         user.bootc("doctor", 0, &["[ok] crd", "[ok] leader", "[ok] agents"]).await?;
 
         let uncordon = user.why("capped-1", &["capped-2 (cordoned)"]).await?;
         user.run(&uncordon, 0, &[]).await?;
-        let retry = user.why("halt-1", &["RolloutHalted", "RolledBack"]).await?;
+        let retry = user.why("halt-1", &["RolledBack"]).await?;
         user.run(&retry, 0, &["retry"]).await?;
         let edit = user.why("pull-1", &["StagingFailed", "bound images"]).await?;
         user.run(&format!("KUBE_EDITOR='sed -i /ref:/s/{}/{}/' {edit}", broken.digest, v2.digest), 0, &[]).await?;
@@ -68,7 +68,7 @@ async fn get_stuck(s: &Scenario, v2: &Image, broken: &Image) -> Result<()> {
     machine.reboot().await?;
 
     s.wait_node("halt-1", "Failed", "RolledBack").await?;
-    s.wait_condition("halt", "Degraded", "RolloutHalted").await?;
+    s.wait_condition("halt", "Stalled", "NodeDegraded").await?;
     s.wait_node("budget-1", "Draining", "PDBBlocked").await?;
     s.wait_node("capped-1", "Staged", "WaitingForSlot").await?;
     s.wait_node("capped-2", "UpToDate", "RunsTarget").await?;

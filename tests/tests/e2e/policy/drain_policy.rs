@@ -39,6 +39,10 @@ async fn load_balancers_get_their_delay(s: &Scenario, image: &Image) -> Result<(
 
 async fn a_node_waits_for_a_budget_without_a_slot(s: &Scenario, image: &Image) -> Result<()> {
     s.block_drain("patient-1").await?;
+    let sibling = json!({"name": "sibling", "labels": {"app": "pinned-patient-1"}});
+    let unscheduled = json!({"schedulerName": "none", "containers": [{"name": "app", "image": "app"}]});
+    s.create(Kind::Pod, json!({"metadata": sibling, "spec": unscheduled})).await?;
+    s.wait(Kind::Budget, "pinned-patient-1", "a missing pod", |budget| budget["status"]["expectedPods"] == 2).await?;
     roll_out(s, "patient", image, json!({"drain": {"waitForBudgets": true}})).await?;
     assert_says(&wait_held(s, "patient-1", image, "WaitingForBudget").await?, "default/pinned-patient-1");
     wait_progress(s, "patient", &["patient-1 (WaitingForBudget)"]).await?;

@@ -6,5 +6,5 @@ mod holds;
 mod order;
 mod prometheus;
 mod spellings;
-mod turns;
+pub mod turns;
 mod windows;

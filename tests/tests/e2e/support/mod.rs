@@ -153,10 +153,11 @@ impl Scenario {
     }
 
     pub async fn wait_rolled_out(&self, pool: &str, image: &Image) -> Result<Object> {
+        let is_empty = |pool: &Object| pool.condition("Ready")["reason"] == "NoNodesSelected";
         self.wait(Kind::Pool, pool, "the rollout to end", |pool| {
             pool.is_observed()
                 && pool.condition("UpToDate")["status"] == "True"
-                && pool["status"]["deployedDigest"] == image.digest
+                && pool["status"][if is_empty(pool) { "targetDigest" } else { "deployedDigest" }] == image.digest
         })
         .await
     }
@@ -186,10 +187,16 @@ impl Scenario {
         edit(self, POOL, spec).await
     }
 
-    /// Runs a bare pod, labelled `app=<name>`, on a node. `metadata` may add annotations and more.
+    /// Runs a bare pod that may be evicted, labelled `app=<name>`, on a node. `metadata` may add annotations and more.
     pub async fn run_pod(&self, name: &str, node: &str, mut metadata: Value) -> Result<Object> {
+        metadata["annotations"][SAFE_TO_EVICT] = json!("true");
+        self.run_pod_as(name, node, metadata, json!({})).await
+    }
+
+    /// The same, with no word on eviction, and with more in its spec.
+    pub async fn run_pod_as(&self, name: &str, node: &str, mut metadata: Value, mut spec: Value) -> Result<Object> {
         (metadata["name"], metadata["labels"]["app"]) = (json!(name), json!(name));
-        let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
+        (spec["nodeName"], spec["containers"]) = (json!(node), json!([{"name": "app", "image": "app"}]));
         self.create(Kind::Pod, json!({"metadata": metadata, "spec": spec})).await?;
         self.wait(Kind::Pod, name, "Running", |pod| pod["status"]["phase"] == "Running").await
     }

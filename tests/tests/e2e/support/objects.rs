@@ -20,6 +20,7 @@ pub enum Kind {
     // In `default`.
     Pod,
     Deployment,
+    Job,
     Budget,
 }
 
@@ -35,6 +36,7 @@ impl Kind {
             Self::Secret => ("", "v1", "Secret"),
             Self::Pod => ("", "v1", "Pod"),
             Self::Deployment => ("apps", "v1", "Deployment"),
+            Self::Job => ("batch", "v1", "Job"),
             Self::Budget => ("policy", "v1", "PodDisruptionBudget"),
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
@@ -44,7 +46,9 @@ impl Kind {
         match self {
             Self::Node | Self::Pool | Self::Claim | Self::Crd => Api::all_with(client, &self.resource()),
             Self::Slot | Self::ConfigMap | Self::Secret => Api::namespaced_with(client, NAMESPACE, &self.resource()),
-            Self::Pod | Self::Deployment | Self::Budget => Api::namespaced_with(client, "default", &self.resource()),
+            Self::Pod | Self::Deployment | Self::Job | Self::Budget => {
+                Api::namespaced_with(client, "default", &self.resource())
+            }
         }
     }
 }

@@ -353,7 +353,7 @@ spec:
                   watchdog:
                     description: >-
                       The host goes back by itself unless the agent confirms the update within the
-                      reboot timeout. Default false.
+                      reboot timeout. Default true, unless node is false.
                     nullable: true
                     type: boolean
                 type: object
@@ -448,6 +448,16 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a number of seconds, or 0 for no limit
                       rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^ *[0-9]{1,9} *$')"
+                  recoveryTimeout:
+                    description: >-
+                      How long a slot is kept for the workloads that its drain moved to be Ready
+                      again. Default 10m; 0s is no wait.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches('^ *(0|([0-9]+([.][0-9]+)? *[a-zA-Zµ]+ *)+) *$')
                   settle:
                     description: A slot is kept this long after a good update. Default 0s.
                     maxLength: 64
@@ -574,6 +584,59 @@ spec:
                 description: Those that have failed or need a person.
                 format: int32
                 type: integer
+              degradedWorkloads:
+                description: >-
+                  Up to 200 workloads that did not recover from a drain within
+                  rollout.recoveryTimeout, and still have not.
+                items:
+                  description: A workload as it was before a drain took a Ready pod from it.
+                  properties:
+                    apiVersion:
+                      description: Its API group and version.
+                      type: string
+                    controller:
+                      description: The UID of that pod's own controller.
+                      type: string
+                    deferredNodes:
+                      description: >-
+                        The nodes that wait because they hold its other Ready pods. A node is listed
+                        under one workload only.
+                      items:
+                        type: string
+                      type: array
+                    kind:
+                      description: Its kind, such as Deployment.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    readyBefore:
+                      description: How many Ready pods it had before the drain.
+                      format: int32
+                      type: integer
+                    template:
+                      description: A hash of that template, for the built-in kinds.
+                      nullable: true
+                      type: string
+                    uid:
+                      description: Its UID.
+                      type: string
+                    whole:
+                      description: Whether those were all that it wanted, and of its present template.
+                      type: boolean
+                  required:
+                  - apiVersion
+                  - controller
+                  - kind
+                  - name
+                  - namespace
+                  - readyBefore
+                  - uid
+                  type: object
+                type: array
               deployedDigest:
                 description: The last digest that every node ran.
                 nullable: true

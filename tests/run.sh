@@ -16,6 +16,7 @@ needs ../shared/data/bootc/status inspect_reads_every_sample_of_bootc
 needs ../shared/data/bootc/host-v1.schema.json the_status_fits_the_schema_of_bootc
 needs ../shared/data/bootc-operator the_sample_pools_of_bootc_operator_pass_strict_validation
 needs promtool promtool_finds_that_each_alert_fires_when_it_should_and_only_then
+needs "$(tests/released.sh 2>/dev/null || echo ./the-last-release-in-git)" released::
 needs systemd-analyze systemd_accepts_the_units
 
 nextest=$(packaging/tool.sh cargo-nextest=0.9.132)/bin/cargo-nextest

@@ -88,6 +88,9 @@ pub struct Timers {
     /// How long a drain with no timeout of its own goes on while every eviction is refused; it doubles with each try
     #[arg(long, env = "BOOTC_REFUSAL_PATIENCE", default_value = "3m", value_parser = period, value_name = "DURATION")]
     pub refusal_patience: Duration,
+    /// How long a DaemonSet's pod must have run since the reboot to count as Ready again
+    #[arg(long, env = "BOOTC_POD_SETTLE", default_value = "5s", value_parser = duration, value_name = "DURATION")]
+    pub pod_settle: Duration,
     /// How old the protection from Karpenter must be before a reboot
     #[arg(
         long,

@@ -61,7 +61,7 @@ pub fn needed(plan: &Plan, seen: &Snapshot) -> Freshness {
         Some(Action::Host(HostAction::Reboot { .. })) => Freshness::ReadWithRecentPods,
         // So a watch that has gone silent holds a drain up only until the next renewal.
         Some(Action::Slot(_, SlotChange::Renew)) if is_under_way(was) => Freshness::ReadWithPods,
-        None | Some(Action::Slot(_, SlotChange::Finish(_))) => Freshness::Carried,
+        None | Some(Action::Slot(_, SlotChange::Finish(_)) | Action::NoteWorkloads(..)) => Freshness::Carried,
         Some(Action::Host(
             HostAction::Remember(_)
             | HostAction::Pull { .. }
@@ -88,9 +88,10 @@ fn commits(plan: &Plan, seen: &Snapshot) -> bool {
     is_committed(&plan.ours) && !is_committed(&seen.node.ours)
 }
 
-/// Whether the rules will ask for the node's pods. A node that is back from its reboot is judged without them.
+/// Whether the rules will ask for the node's pods.
 pub fn needs_pods(update: Option<&Update>, host: &HostView) -> bool {
     let may_drain = update.is_some_and(|update| match &update.stage {
+        Stage::Committed { .. } if !update.daemon_pods.is_empty() => true,
         Stage::Committed { boot, .. } => host.facts.as_ref().is_ok_and(|facts| facts.system.boot == *boot),
         Stage::Restoring { .. } => false,
         Stage::Protecting | Stage::Draining | Stage::RollingBack { .. } | Stage::Broken { .. } => true,

@@ -155,7 +155,12 @@ impl<M: Machine> Agent<M> {
         sighting: &mut Sighting,
     ) -> Result<Option<Reading>, ApiError> {
         if let Some(patch) = seen.node.patch(&plan.ours) {
-            let written = self.cluster.nodes.patch(&seen.node.id, patch).await?;
+            let written = self.cluster.nodes.patch(&seen.node.id, patch).await;
+            // A webhook that refuses our word must not make the host roll a verified node back.
+            if written.is_err() && plan.confirms_update() && self.host.perform(&HostAction::Disarm).await.is_ok() {
+                *sighting = look(&self.host, None).await;
+            }
+            let written = written?;
             let (before, report) = (&seen.node.ours.report, &plan.ours.report);
             if (before.phase, &before.reason) != (report.phase, &report.reason) {
                 let reason = report.reason.as_ref().map(tracing::field::display);

@@ -41,7 +41,9 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         Paused => format!("kubectl bootc resume {pool}"),
         WaitingForApproval => format!("kubectl bootc approve {pool}"),
         ImageTooYoung | OutsideWindow | WaitingForSpread | WaitingForCanary => format!("kubectl bootc expedite {pool}"),
-        RolloutHalted | NodeLost | CanaryUnhealthy => format!("kubectl bootc retry pool/{pool}"),
+        RolloutHalted | NodeLost | CanaryUnhealthy | WorkloadsNotRecovered => {
+            format!("kubectl bootc retry pool/{pool}")
+        }
         BootedOldImage | BootedOtherImage | RolledBack | VerificationTimedOut | DrainTimedOut | Uncordoned
         | ProtectionRemoved => {
             format!("kubectl bootc retry node/{name}")
@@ -73,12 +75,13 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         }
         BlockingPod if let Some((namespace, pod)) = pod => format!("kubectl delete pod -n {namespace} {pod}"),
         // Nothing brings such a pod back, so the command only shows it.
-        UnmanagedPod | WaitingForJobs if let Some((namespace, pod)) = pod => {
+        UnmanagedPod | WaitingForJobs | WaitingForPods if let Some((namespace, pod)) = pod => {
             format!("kubectl describe pod -n {namespace} {pod}")
         }
-        BlockingPod | UnmanagedPod | WaitingForJobs | Evicting => {
+        BlockingPod | UnmanagedPod | WaitingForJobs | WaitingForPods | Evicting => {
             format!("kubectl get pods -A --field-selector spec.nodeName={name}")
         }
+        WaitingForRecovery | WorkloadDegraded => "kubectl get pods -A -o wide".to_owned(),
         WaitingForVolumes => "kubectl get volumeattachments".to_owned(),
         WaitingForHook => format!(
             "kubectl annotate --overwrite node {name} {}",

@@ -195,6 +195,8 @@ fn the_shipped_words_for_every_verdict_of_the_planner() {
     let (node, pool) = (survey.world.nodes.get("n3").unwrap(), survey.world.pools.get("uid").unwrap());
     let waits = [
         Wait::Updating,
+        Wait::Recovering,
+        Wait::WorkloadDegraded,
         Wait::UpToDate,
         Wait::Skipped,
         Wait::Contested,

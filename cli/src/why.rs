@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bootc_coordinator::{Pool, PoolView, Verdict, Wait};
 use bootc_shared::{
+    labels::is_subdomain,
     names::GATE_TAINT,
     node::Node,
     report::{Cause, Phase, Reason},
@@ -80,7 +81,7 @@ impl Asker<'_> {
         let mut holds = match found {
             Some((pool, view, verdict)) => {
                 let mut holds = self.own_holds(node, pool, view, verdict);
-                if !matches!(verdict, Verdict::Wait(Wait::UpToDate | Wait::Updating | Wait::Skipped))
+                if !matches!(verdict, Verdict::Wait(Wait::UpToDate | Wait::Updating | Wait::Recovering | Wait::Skipped))
                     && report.phase != Some(Phase::UpToDate)
                 {
                     let (first, rest) = self.pool_holds(pool, node.is_gated());
@@ -118,7 +119,7 @@ impl Asker<'_> {
             if reason != Reason::RunsTarget || node.is_gated() || node.ours.tainted {
                 let rank = (
                     !(reason.is_fault() || node.ours.report.phase == Some(Phase::Failed)),
-                    *verdict != Verdict::Wait(Wait::Updating),
+                    !matches!(verdict, Verdict::Wait(Wait::Updating | Wait::Recovering)),
                     reason == Reason::NoFreeSlot,
                 );
                 groups.entry((rank, reason.to_string())).or_default().push((node, verdict));
@@ -261,6 +262,24 @@ impl Asker<'_> {
                 | Wait::Held(_)
                 | Wait::NotStaged
                 | Wait::Deferred(_) => return None,
+                // Only the coordinator reads the workloads.
+                Wait::Recovering => match condition(pool, "Reconciling").filter(|it| it.reason == "WaitingForRecovery")
+                {
+                    Some(waiting) => format!("{}.", waiting.message),
+                    None => "It keeps its slot until the workloads that its drain moved have recovered.".to_owned(),
+                },
+                Wait::WorkloadDegraded => {
+                    let degraded = pool.status.degraded_workloads.iter();
+                    let degraded = degraded.filter(|degraded| degraded.deferred_nodes.contains(&node.id.name));
+                    let workload = degraded.map(|degraded| &degraded.baseline.workload).next();
+                    let namespace = workload.map(|it| &it.namespace).filter(|namespace| is_subdomain(namespace));
+                    command = namespace.map(|namespace| format!("kubectl get pods -n {namespace} -o wide"));
+                    format!(
+                        "It holds a Ready pod of {}, which has not recovered from an earlier drain. Mend that, or \
+                         go on without it by a retry on the pool.",
+                        workload.map_or("a workload".to_owned(), ToString::to_string)
+                    )
+                }
                 Wait::Skipped => "The node is marked bootc.dev/skip.".to_owned(),
                 Wait::Contested => "More than one pool selects the node.".to_owned(),
                 Wait::Signalled => signal(node, world.claim_of(node), self.survey.now)?.cause.message,

@@ -100,6 +100,9 @@ pub struct Timers {
         value_name = "DURATION"
     )]
     pub health_check_interval: Duration,
+    /// How often the workloads that a rollout waits for are read; each must be found recovered twice in a row
+    #[arg(long, env = "BOOTC_RECOVERY_INTERVAL", default_value = "5s", value_parser = period, value_name = "DURATION")]
+    pub recovery_interval: Duration,
     /// How long a Node or its agent's pod must be absent or not Ready before we clean up for the agent
     #[arg(long, env = "BOOTC_AGENT_GONE_AFTER", default_value = "5m", value_parser = period, value_name = "DURATION")]
     pub agent_gone_after: Duration,

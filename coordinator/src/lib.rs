@@ -8,7 +8,9 @@ mod crd;
 mod flags;
 mod leader;
 mod lookups;
+mod outage;
 mod plan;
+mod pods;
 mod pool;
 mod prometheus;
 mod registry;
@@ -41,7 +43,7 @@ pub mod internal {
         cache::Cache,
         flags::{Flags, Timers},
         lookups::Lookup,
-        plan::{Freed, Memory, Plan, Roster, Step, plan},
+        plan::{Freed, Memory, Plan, Roster, Step, Work, plan},
         prometheus::Health,
         registry::Resolved,
         world::AgentPod,

@@ -16,6 +16,7 @@ use crate::{
     flags::Flags,
     leader::Term,
     lookups::Lookups,
+    outage::{AFTERMATH, Outages},
     plan::{Memory, Plan, Roster, Step, plan},
     prometheus::Query,
     telemetry::{Events, Metrics, Moment, Transition},
@@ -50,6 +51,8 @@ pub struct Leader<'a> {
     events: Events,
     /// When the gauges were last set.
     refreshed: Option<Instant>,
+    outages: &'a Outages,
+    last_turn: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -58,13 +61,22 @@ struct Setback {
     until: Option<Instant>,
 }
 
-pub async fn lead(client: &Client, flags: &Flags, term: &Term, readiness: &Readiness, metrics: &Metrics) {
+pub async fn lead(
+    client: &Client,
+    flags: &Flags,
+    term: &Term,
+    readiness: &Readiness,
+    metrics: &Metrics,
+    outages: &Outages,
+) {
     let _parts = (readiness.scoped(&WATCHED), readiness.scoped(&[PART]), metrics.lead());
     let (events, sending) = Events::start(client, term);
     let leader = Leader {
         metrics,
         events,
         refreshed: None,
+        outages,
+        last_turn: None,
         apis: Apis::new(client, &flags.common.namespace).renewed_every(flags.watch_timeout),
         world: World::default(),
         memory: Memory::default(),
@@ -136,6 +148,10 @@ impl Leader<'_> {
     /// Plans and writes once. Returns when to do so again, if no news comes first, and the health queries to put.
     async fn turn(&mut self) -> (Option<Instant>, BTreeMap<String, Query>) {
         self.world.forget_departed();
+        let unseen = self.last_turn.replace(Instant::now()).map_or(AFTERMATH, |turn| turn.elapsed());
+        if let Some(length) = self.outages.within(unseen, Instant::now()) {
+            self.memory.note_outage(&self.world, length);
+        }
         let now = self.now();
         let Plan { first, chains, asks, memory, wake, blocked } =
             plan(&self.world, &mut self.roster, &self.memory, &self.flags.timers, now);

@@ -4,7 +4,6 @@ use std::{path::Path, time::Duration};
 
 use anyhow::Context;
 use bootc_shared::{
-    api,
     daemon::{self, Backoff, Readiness, Stop},
     time::after,
 };
@@ -16,6 +15,7 @@ use crate::{
     crd,
     flags::Flags,
     leader::{Election, Term},
+    outage::Outages,
     run,
     telemetry::Metrics,
 };
@@ -56,6 +56,7 @@ async fn session(flags: &Flags, readiness: &Readiness, metrics: &Metrics, electi
     };
     readiness.recover(KUBECONFIG);
 
+    let outages = Outages::default();
     let lead = async |term: &Term| {
         if flags.install_crd {
             crd::install(&managed, term, readiness).await;
@@ -66,7 +67,7 @@ async fn session(flags: &Flags, readiness: &Readiness, metrics: &Metrics, electi
                 () = clock_step(Timestamp::now) => {
                     tracing::warn!("the clock was set; starting over as a new leader would");
                 }
-                () = run::lead(&managed, flags, term, readiness, metrics) => return,
+                () = run::lead(&managed, flags, term, readiness, metrics, &outages) => return,
             }
         }
     };
@@ -78,7 +79,7 @@ async fn session(flags: &Flags, readiness: &Readiness, metrics: &Metrics, electi
             lead(&Term::endless()).await
         }
     };
-    tokio::join!(work, check_reachable(&managed, readiness));
+    tokio::join!(work, outages.follow(&managed, readiness));
 }
 
 async fn connect(flags: &Flags) -> anyhow::Result<(Client, Client)> {
@@ -91,17 +92,6 @@ async fn connect(flags: &Flags) -> anyhow::Result<(Client, Client)> {
         Some(path) => daemon::connect(Some(path), None).await?,
     };
     Ok((managed, electorate))
-}
-
-/// Standbys too must tell when the managed cluster is gone, and a silent watch would not.
-async fn check_reachable(client: &Client, readiness: &Readiness) {
-    loop {
-        match api::call("reach the managed cluster".to_owned(), client.apiserver_version()).await {
-            Ok(_) => readiness.recover(Readiness::API),
-            Err(error) => readiness.fail(Readiness::API, error),
-        }
-        tokio::time::sleep(daemon::jitter(Duration::from_secs(4))).await;
-    }
 }
 
 /// Resolves once `wall_clock` has gained or lost more than [`CLOCK_STEP`] on the monotonic clock.

@@ -1,11 +1,13 @@
 //! Carrying out one step, and taking its result into the world.
 
-use bootc_shared::{api::ApiError, claim::Ownership, names, pool::PoolStatus, slot::SlotChange, stored};
+use bootc_shared::{
+    api::ApiError, claim::Ownership, names, pool::PoolStatus, slot::SlotChange, stored, targets::Targets,
+};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tracing::info;
 
-use crate::{plan::Step, run::Leader, telemetry};
+use crate::{plan::Step, pods, run::Leader, telemetry, world::World};
 
 impl Leader<'_> {
     pub async fn write(&mut self, step: Step) -> Result<(), ApiError> {
@@ -41,6 +43,7 @@ impl Leader<'_> {
                     Some(map) => apis.targets.patch(&map.id, object).await?,
                     None => apis.targets.create(&object).await?,
                 };
+                log_excuses(world, &targets);
                 world.targets.put(written);
                 info!(pools = targets.pools.len(), "published the targets");
             }
@@ -89,6 +92,16 @@ impl Leader<'_> {
             Step::Excuse(slot, why) => {
                 world.slots.put(apis.slots.patch(&slot, SlotChange::Excuse(why).patch(now)).await?)
             }
+            Step::ReadWorkloads { scope, baselines, locate } => {
+                let found = pods::standings(&apis.client, &baselines, locate).await;
+                let now = self.now();
+                baselines.iter().zip(found).for_each(|(it, found)| self.memory.note_workload(&scope, it, found, now));
+            }
+            Step::LookForWork { pool, trial, updated, others } => {
+                let found = pods::work(&apis.client, &updated, &others).await.map_err(|error| error.to_string());
+                let now = self.now();
+                self.memory.note_work(pool, trial, found, now);
+            }
             Step::Free { slot, why } => {
                 apis.slots.delete(&slot.id).await?;
                 world.slots.remove(&slot.id.uid);
@@ -127,6 +140,15 @@ fn replacing(old: Value, mut new: Value) -> Value {
         }
     }
     new
+}
+
+fn log_excuses(world: &World, targets: &Targets) {
+    for entry in &targets.pools {
+        let is_new = |uid: &&String| world.entry(&entry.uid).is_none_or(|old| !old.excused.contains(uid));
+        for node in entry.excused.iter().filter(is_new).filter_map(|uid| world.nodes.get(uid)) {
+            tracing::warn!(node = node.id.name, "it ran out of time while the API server was away, and may try again");
+        }
+    }
 }
 
 fn log_changes(pool: &str, before: &PoolStatus, status: &PoolStatus) {

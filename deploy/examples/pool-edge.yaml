@@ -13,4 +13,3 @@ spec:
     windows:
       - {start: "2:00", end: "5:00", timeZone: America/Chicago}
   drain: {mode: Skip}
-  rollback: {watchdog: true}

@@ -24,5 +24,5 @@ spec:
     prometheus:
       url: http://prometheus.monitoring:9090
       query: ALERTS{severity="critical",alertstate="firing"}
-  rollback: {watchdog: true, pool: true}
+  rollback: {pool: true}
   join: {timeout: 8m, onTimeout: Admit}

@@ -132,6 +132,7 @@ spec:
             'bootc.dev/fenced',
             'bootc.dev/outcome',
             'bootc.dev/image',
+            'bootc.dev/workloads',
             'bootc.dev/excused']))
     - message: an agent may not change this part of the spec
       reason: Forbidden

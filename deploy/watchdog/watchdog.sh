@@ -70,8 +70,14 @@ check
 # On composefs, rollbackQueued can be the opposite of the truth. A boot begins with none queued.
 unqueued=false
 if $composefs; then unqueued=$queued; fi
-sleep "$seconds"
-check
+slept=0
+while :; do
+    sleep $((seconds - slept))
+    slept=$seconds
+    check
+    # The agent writes a longer time if the pool's timeout is edited.
+    [ "$slept" -lt "$seconds" ] || break
+done
 if [ "$previous" != "$return_to" ]; then
     echo "The update to $armed_for was not confirmed, but $return_to is no longer there to return to." >&2
     exit 1

@@ -44,7 +44,7 @@ pub fn guard(pod: &Pod, neighbours: &[Pod], jobs: &[Job], policy: &Policy) -> Op
     }
     match (pod.safe_to_evict, &pod.controller) {
         (Some(false), _) => Some(Guard::Marked),
-        (Some(true), _) | (None, Controller::Other { .. }) => None,
+        (Some(true), _) | (None, Controller::Other(_)) => None,
         _ if policy.unmanaged_pods == UnmanagedPods::Evict => None,
         (None, Controller::None) => Some(Guard::NoController),
         (None, Controller::Job { uid, index_failures, .. }) => {

@@ -12,6 +12,7 @@ use crate::{
     raw::Raw,
     text::is_on,
     volume::is_disk,
+    workload::Workload,
 };
 
 /// The priority of `system-cluster-critical`. That of `system-node-critical` is a little higher.
@@ -29,6 +30,10 @@ pub struct Pod {
     pub stays: bool,
     pub pending: bool,
     pub ready: bool,
+    /// It is not Ready because a container keeps failing, or cannot be started.
+    pub crashing: bool,
+    /// The one of its running containers that started last.
+    pub container: Option<Container>,
     pub finished: bool,
     pub terminating: bool,
     /// The end of its grace period, by the API server's clock.
@@ -48,17 +53,25 @@ pub struct Pod {
     pub inline_disks: usize,
 }
 
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Container {
+    /// The end of its ID, which no restart keeps.
+    pub id: String,
+    /// By its host's clock.
+    pub started: Timestamp,
+}
+
 /// What would bring a pod back.
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Controller {
     None,
     Job { name: String, uid: String, index_failures: u32 },
-    Other { uid: String },
+    Other(Workload),
 }
 
 impl Default for Controller {
     fn default() -> Self {
-        Self::Other { uid: String::new() }
+        Self::Other(Workload::default())
     }
 }
 
@@ -66,7 +79,7 @@ impl Controller {
     pub fn uid(&self) -> Option<&str> {
         match self {
             Self::None => None,
-            Self::Job { uid, .. } | Self::Other { uid } => Some(uid),
+            Self::Job { uid, .. } | Self::Other(Workload { uid, .. }) => Some(uid),
         }
     }
 }
@@ -80,6 +93,23 @@ impl Pod {
     /// Whether a drain would have to evict it.
     pub fn needs_eviction(&self) -> bool {
         self.must_leave() && !self.terminating
+    }
+
+    pub fn serves(&self) -> bool {
+        self.ready && !self.terminating && !self.finished
+    }
+
+    pub fn daemon_set(&self) -> Option<&Workload> {
+        if let Controller::Other(owner) = &self.controller {
+            (owner.kind == "DaemonSet").then_some(owner)
+        } else {
+            None
+        }
+    }
+
+    /// Our daemons need little of a host, so they say nothing about an image.
+    pub fn is_ours(&self) -> bool {
+        matches!(self.labels.get("app.kubernetes.io/name"), Some("bootc-agent" | "bootc-coordinator"))
     }
 }
 
@@ -137,6 +167,52 @@ struct RawStatus {
     phase: String,
     start_time: Option<Timestamp>,
     conditions: Vec<Condition>,
+    init_container_statuses: Vec<RawContainer>,
+    container_statuses: Vec<RawContainer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawContainer {
+    #[serde(rename = "containerID")]
+    id: String,
+    ready: bool,
+    restart_count: u32,
+    state: RawState,
+    last_state: RawState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawState {
+    waiting: Option<RawDetail>,
+    running: Option<RawDetail>,
+    terminated: Option<RawDetail>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawDetail {
+    reason: String,
+    exit_code: i32,
+    started_at: Option<Timestamp>,
+}
+
+impl RawContainer {
+    fn crashes(&self) -> bool {
+        // A reboot ends every container once, as `Unknown`.
+        let failed =
+            |state: &RawState| state.terminated.iter().any(|end| end.exit_code != 0 && end.reason != "Unknown");
+        match &self.state.waiting {
+            Some(wait) => matches!(&*wait.reason, "CrashLoopBackOff" | "RunContainerError" | "CreateContainerError"),
+            None => !self.ready && self.restart_count > 1 && (failed(&self.state) || failed(&self.last_state)),
+        }
+    }
+
+    fn running(&self) -> Option<Container> {
+        let id = self.id.get(self.id.len().saturating_sub(12)..).filter(|id| !id.is_empty())?;
+        Some(Container { id: id.to_owned(), started: self.state.running.as_ref()?.started_at? })
+    }
 }
 
 impl From<Raw<RawSpec, RawStatus>> for Pod {
@@ -148,7 +224,7 @@ impl From<Raw<RawSpec, RawStatus>> for Pod {
                 let failures = note("batch.kubernetes.io/job-index-failure-count").and_then(|it| it.parse().ok());
                 Controller::Job { name: job.name.clone(), uid: job.uid.clone(), index_failures: failures.unwrap_or(0) }
             }
-            Some(other) => Controller::Other { uid: other.uid.clone() },
+            Some(other) => Controller::Other(Workload::of(other, &metadata.namespace)),
         };
         let claim = |volume: &RawVolume| match &volume.persistent_volume_claim {
             Some(claim) => Some(claim.claim_name.clone()),
@@ -161,6 +237,12 @@ impl From<Raw<RawSpec, RawStatus>> for Pod {
                 || note("kubernetes.io/config.mirror").is_some(),
             pending: status.phase == "Pending",
             ready: true_condition(&status.conditions, "Ready").is_some(),
+            crashing: status
+                .init_container_statuses
+                .iter()
+                .chain(&status.container_statuses)
+                .any(RawContainer::crashes),
+            container: status.container_statuses.iter().filter_map(RawContainer::running).max_by_key(|it| it.started),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             terminating: metadata.deletion_timestamp.is_some(),
             ends_by: metadata.deletion_timestamp,
@@ -239,6 +321,30 @@ mod tests {
             ("?", None),
         ] {
             assert_eq!(pod(json!({"annotations": {names::SAFE_TO_EVICT: value}}), json!({})).safe_to_evict, safe);
+        }
+    }
+
+    #[test]
+    fn a_crash_is_told_from_a_slow_start_a_failed_pull_and_a_reboot() {
+        let waiting = |reason| json!({"state": {"waiting": {"reason": reason}}});
+        let again = |count, reason| {
+            let last = json!({"terminated": {"exitCode": 255, "reason": reason}});
+            json!({"restartCount": count, "state": {"running": {}}, "lastState": last})
+        };
+        for (container, crashing) in [
+            (waiting("CrashLoopBackOff"), true),
+            (waiting("CreateContainerError"), true),
+            (again(2, "Error"), true),
+            (again(1, "Error"), false),
+            (again(5, "Unknown"), false),
+            (waiting("ImagePullBackOff"), false),
+            (waiting("ContainerCreating"), false),
+            (waiting("CreateContainerConfigError"), false),
+        ] {
+            for list in ["containerStatuses", "initContainerStatuses"] {
+                let pod: Pod = serde_json::from_value(json!({"metadata": {}, "status": {list: [container]}})).unwrap();
+                assert_eq!(pod.crashing, crashing, "{container}");
+            }
         }
     }
 

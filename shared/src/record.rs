@@ -80,10 +80,29 @@ pub struct Update {
     /// The drain timed out, and the pool says to reboot over the remaining pods.
     #[serde(default, skip_serializing_if = "crate::stored::is_default")]
     pub forced: bool,
+    /// It is the one more try that an outage has earned the node.
+    #[serde(default, skip_serializing_if = "crate::stored::is_default")]
+    pub excused: bool,
+    /// Those that must be Ready again after the reboot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub daemon_pods: Vec<DaemonPod>,
     /// The update that left the node broken. If this one stands down, the node is in that one again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mends: Option<Box<Update>>,
     pub stage: Stage,
+}
+
+/// A DaemonSet's pod that was Ready before an update.
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct DaemonPod {
+    /// The DaemonSet's UID.
+    pub owner: String,
+    pub revision: String,
+    /// While the pod shows this container, its status is from before the reboot.
+    pub container: String,
+    /// Since when the node could have had a pod of that DaemonSet, and has had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing: Option<Timestamp>,
 }
 
 impl Update {
@@ -172,12 +191,17 @@ pub struct Retry {
     pub pool: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The coordinator has put the node's failure down to an outage, which asks for one more try.
+    #[serde(default, skip_serializing_if = "crate::stored::is_default")]
+    pub excused: bool,
 }
 
 impl Retry {
     /// Whether someone has asked for a retry since `earlier`.
     pub fn asked_since(&self, earlier: &Self) -> bool {
-        is_new_retry(&self.pool, &earlier.pool) || is_new_retry(&self.node, &earlier.node)
+        is_new_retry(&self.pool, &earlier.pool)
+            || is_new_retry(&self.node, &earlier.node)
+            || (self.excused && !earlier.excused)
     }
 }
 

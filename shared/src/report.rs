@@ -75,6 +75,8 @@ pub enum Reason {
     ControlPlaneBusy,
     BackingOff,
     NoReport,
+    WaitingForRecovery,
+    WorkloadDegraded,
     OutsideWindow,
     WaitingForBudget,
     DrainImpossible,
@@ -100,6 +102,7 @@ pub enum Reason {
     WaitingForLoadBalancers,
     RebootRequested,
     WaitingForHealth,
+    WaitingForPods,
     RollingBack,
 
     DrainTimedOut,
@@ -116,6 +119,7 @@ pub enum Reason {
     RebootTimedOut,
     CanaryUnhealthy,
     NodeLost,
+    WorkloadsNotRecovered,
 
     /// A NodeClaim's `DisruptionReason`, which can be any string.
     #[serde(untagged)]

@@ -13,6 +13,7 @@ use crate::{
     names,
     report::parse_variant,
     stored::FORMAT_VERSION,
+    workload::Baseline,
 };
 
 const IMAGE: &str = "bootc.dev/image";
@@ -20,6 +21,7 @@ const FENCED: &str = "bootc.dev/fenced";
 const OUTCOME: &str = "bootc.dev/outcome";
 const CLAIMED: &str = "bootc.dev/claimed";
 const EXCUSED: &str = "bootc.dev/excused";
+const WORKLOADS: &str = "bootc.dev/workloads";
 const VERSION: &str = "bootc.dev/format-version";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -80,8 +82,17 @@ pub struct Slot {
     pub outcome: Option<Outcome>,
     /// Why the image is not to blame if this holder's Node vanishes.
     pub excused: Option<String>,
+    /// Those that lose a Ready pod to this update.
+    pub workloads: Vec<Baseline>,
     /// A newer release wrote it, so we count it and leave it alone.
     pub newer: bool,
+}
+
+impl Slot {
+    /// Its holder has finished, and has moved workloads.
+    pub fn awaits_recovery(&self) -> bool {
+        self.outcome.is_some() && !self.workloads.is_empty() && !self.newer
+    }
 }
 
 /// A slot to create.
@@ -124,6 +135,7 @@ impl Offer {
 pub enum SlotChange {
     /// The first renewal is the acceptance.
     Renew,
+    NoteWorkloads(Vec<Baseline>),
     Fence,
     /// A broken holder goes on to a newer image inside the slot that it has.
     Retarget(PinnedImage),
@@ -136,6 +148,7 @@ impl SlotChange {
         let renewal = json!({"renewTime": micro_time(now)});
         let (annotations, spec) = match self {
             Self::Renew => (json!({}), renewal),
+            Self::NoteWorkloads(all) => (json!({WORKLOADS: json!(all).to_string()}), renewal),
             Self::Fence => (json!({FENCED: micro_time(now)}), renewal),
             Self::Retarget(image) => (json!({IMAGE: image, FENCED: null, EXCUSED: null}), renewal),
             Self::Finish(outcome) => (json!({OUTCOME: outcome}), json!({})),
@@ -187,6 +200,7 @@ impl From<RawLease> for Slot {
             fenced: note(FENCED).is_some(),
             outcome: note(OUTCOME).and_then(|outcome| parse_variant(outcome)),
             excused: note(EXCUSED).cloned(),
+            workloads: note(WORKLOADS).and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default(),
             newer: note(VERSION).and_then(|version| version.parse::<u32>().ok()) > Some(FORMAT_VERSION),
         }
     }

@@ -9,7 +9,9 @@ use crate::{
     image::{Digest, Target},
     labels::{Labels, Selector},
     names,
+    node::Node,
     pool::{DrainMode, OnDrainTimeout, UnmanagedPods, WantedCondition},
+    record::Retry,
     report::Report,
     stored::{Stored, Unreadable, is_default},
     time::Clock,
@@ -46,6 +48,12 @@ pub struct Entry {
     /// Set while nodes are to return from a halted target to the last good image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retreat: Option<Retreat>,
+    /// The UIDs of the Nodes that return, if not all do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retreating: Vec<String>,
+    /// The UIDs of the Nodes whose first failure on the target was put down to an outage of the API server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub excused: Vec<String>,
     /// The target's canary has neither passed nor failed. `hold` says so only while nothing else holds the rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_trial: bool,
@@ -60,6 +68,17 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret: Option<String>,
     pub policy: Policy,
+}
+
+/// What a node's goal depends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Who<'a> {
+    pub uid: &'a str,
+    pub gated: bool,
+}
+
+impl Who<'_> {
+    pub const JOINER: Self = Self { uid: "", gated: true };
 }
 
 /// Why no node may start on the target.
@@ -117,6 +136,9 @@ pub struct Policy {
     /// A drain in which only refused pods remain ends before its timeout.
     #[serde(skip_serializing_if = "is_default")]
     pub yields_to_refusals: bool,
+    /// The coordinator waits for the workloads that a drain has moved, so the drain notes them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits_recovery: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub load_balancer_delay_seconds: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -161,14 +183,14 @@ fn limit(seconds: u32) -> Option<Duration> {
 impl Entry {
     /// The image that a node should be on its way to. While the rollout is
     /// held, the cluster grows on the last good one; in a retreat, all of it returns there.
-    pub fn goal(&self, gated: bool) -> Option<&Target> {
-        self.fallback(gated).or(self.target.as_ref())
+    pub fn goal(&self, who: Who) -> Option<&Target> {
+        self.fallback(who).or(self.target.as_ref())
     }
 
     /// What keeps a node from starting on its goal.
-    pub fn hold_on(&self, gated: bool) -> Option<Hold> {
-        match self.fallback(gated) {
-            Some(_) => match self.retreat.filter(|_| !gated)? {
+    pub fn hold_on(&self, who: Who) -> Option<Hold> {
+        match self.fallback(who) {
+            Some(_) => match self.retreat.filter(|_| !who.gated)? {
                 Retreat::Active => None,
                 Retreat::Paused => Some(Hold::Paused),
                 Retreat::Halted => Some(Hold::Halted),
@@ -189,8 +211,8 @@ impl Entry {
     }
 
     /// Whether the windows forbid a drain now, and if so until when. A joining node has no drain.
-    pub fn shut_until(&self, gated: bool, clock: &mut Clock) -> Option<Option<jiff::Timestamp>> {
-        if gated || self.goal(gated).is_some_and(|goal| self.is_expedited(goal)) {
+    pub fn shut_until(&self, who: Who, clock: &mut Clock) -> Option<Option<jiff::Timestamp>> {
+        if who.gated || self.goal(who).is_some_and(|goal| self.is_expedited(goal)) {
             return None;
         }
         let (change, shut) = match opening(&self.policy.windows, clock.now) {
@@ -206,11 +228,32 @@ impl Entry {
         let target = self.target.as_ref().filter(|_| self.hold != Some(Hold::Halted));
         // A target is good once two nodes run it, and a pause must still keep it off a node that has no need of it.
         let paused_on_good = self.hold == Some(Hold::Paused) && self.last_good == self.target;
-        target.into_iter().chain(self.fallback(true)).chain(self.previous_good.as_ref().filter(|_| paused_on_good))
+        target
+            .into_iter()
+            .chain(self.fallback(Who::JOINER))
+            .chain(self.previous_good.as_ref().filter(|_| paused_on_good))
     }
 
-    fn fallback(&self, gated: bool) -> Option<&Target> {
-        self.last_good.as_ref().filter(|_| self.hold.is_some() && (gated || self.retreat.is_some()))
+    pub fn sends_back(&self, uid: &str) -> bool {
+        self.retreat.is_some() && (self.retreating.is_empty() || self.retreating.iter().any(|it| it == uid))
+    }
+
+    /// Stands for the admitted nodes that have somewhere to go.
+    pub fn any_mover(&self) -> Who<'_> {
+        Who { uid: self.retreating.first().map_or("", String::as_str), gated: false }
+    }
+
+    fn fallback(&self, who: Who) -> Option<&Target> {
+        self.last_good.as_ref().filter(|_| self.hold.is_some() && (who.gated || self.sends_back(who.uid)))
+    }
+}
+
+/// All that asks `node`, of the pool `entry`, to try again.
+pub fn retry_of(node: &Node, entry: Option<&Entry>) -> Retry {
+    Retry {
+        pool: entry.and_then(|entry| entry.retry.clone()),
+        node: node.retry.clone(),
+        excused: entry.is_some_and(|entry| entry.excused.contains(&node.id.uid)),
     }
 }
 
@@ -294,12 +337,12 @@ mod tests {
             (Some(Hold::Halted), None, "b", true, vec![]),
         ] {
             let entry = Entry { target: Some(image("b")), last_good: last_good.map(image), hold, ..Entry::default() };
-            assert_eq!((entry.goal(true), entry.hold_on(true).is_some()), (Some(&image(goal)), held));
+            assert_eq!((entry.goal(Who::JOINER), entry.hold_on(Who::JOINER).is_some()), (Some(&image(goal)), held));
             assert_eq!(
                 entry.accepted().cloned().collect::<Vec<_>>(),
                 accepted.into_iter().map(image).collect::<Vec<_>>()
             );
-            assert_eq!((entry.goal(false), entry.hold_on(false)), (Some(&image("b")), hold));
+            assert_eq!((entry.goal(entry.any_mover()), entry.hold_on(entry.any_mover())), (Some(&image("b")), hold));
         }
     }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Breaks each promise on purpose, in a scratch copy, and shows that the soak reports that promise.
+# Breaks each promise on purpose, in a scratch copy, and shows that a check reports that promise.
 # With --check it only makes sure that each edit still fits the code.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -13,7 +13,19 @@ soak() {
         soak --rollouts "$1" --most-nodes 8 --breaches 1) >"$scratch/soak.log" 2>&1
 }
 
-# mutant PROMISE WHAT FILE OLD NEW
+# Each judge prints the line that shows the promise broken.
+simulation() {
+    soak 3000 || true
+    grep -m1 "^make soak .*breach of $1:" "$scratch/soak.log"
+}
+
+# For what the API server keeps, and no rule of ours.
+api_server() {
+    (cd "$scratch/tree" && CARGO_TARGET_DIR=$scratch/target tests/run.sh admission_policies::) >"$scratch/soak.log" 2>&1
+    grep -m1 -o "$1: .*" "$scratch/soak.log"
+}
+
+# [judge=JUDGE] mutant PROMISE WHAT FILE OLD NEW
 mutant() {
     local promise=$1 what=$2 file=$3 old=$4 new=$5 text breach
     text=$(<"$file")
@@ -23,12 +35,12 @@ mutant() {
     fi
     [[ $mode == --check ]] && return
     printf '%s\n' "${text/"$old"/"$new"}" >"$scratch/tree/$file"
-    soak 3000 || true
+    breach=$("${judge:-simulation}" "$promise") || true
     cp "$file" "$scratch/tree/$file"
-    if breach=$(grep -m1 "^make soak .*breach of $promise:" "$scratch/soak.log"); then
+    if [[ $breach ]]; then
         printf '%-4s %s\n     caught by %s\n' "$promise" "$what" "$breach"
     else
-        printf '%-4s %s\n     NOT CAUGHT as %s; the soak ended with:\n' "$promise" "$what" "$promise"
+        printf '%-4s %s\n     NOT CAUGHT as %s; the run ended with:\n' "$promise" "$what" "$promise"
         tail -n 5 "$scratch/soak.log"
         survivors=$((survivors + 1))
     fi
@@ -61,5 +73,13 @@ mutant P9 "A deferred node gets a slot" coordinator/src/plan/queue.rs \
     'Some(Reason::WaitingForSlot | Reason::OutsideWindow)' 'Some(_)'
 mutant P10 "A node leaves its pool with our image still staged" agent/src/decide/rest.rs \
     'let cleaned = self.unstage();' 'let cleaned = true;'
+mutant P11 "A pod without a controller is evicted" shared/src/guard.rs \
+    '=> Some(Guard::NoController),' '=> None,'
+mutant P12 "A slot is freed while its workload recovers" coordinator/src/plan/recovery.rs \
+    'kept && matches!' 'kept && !matches!'
+mutant P13 "A halt is forgotten with its target" coordinator/src/plan/ledger.rs \
+    'Self { halt, earlier_halts,' 'Self { halt: halt.filter(|_| false), earlier_halts,'
+judge=api_server mutant P14 "The policy on evictions looks at no pod" deploy/manifests/15-policies.yaml \
+    'params.metadata.name == request.name' 'params.metadata.name == request.namespace'
 
 ((survivors == 0))

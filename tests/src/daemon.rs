@@ -36,6 +36,7 @@ const AGENT_FLAGS: &[&str] = &[
     "--drain-backoff=5s",
     "--eviction-retry-interval=500ms",
     "--protection-settle=1s",
+    "--pod-settle=0s",
     "--rescue-grace=15s",
 ];
 
@@ -47,6 +48,7 @@ const COORDINATOR_FLAGS: &[&str] = &[
     "--offer-timeout=8s",
     "--slot-duration=6s",
     "--decline-backoff=1s",
+    "--recovery-interval=500ms",
     "--agent-gone-after=15s",
     "--rescue-grace=15s",
 ];

@@ -79,7 +79,7 @@ impl Machine {
     async fn follow_power(&self, activity: &mut Activity) -> Result<()> {
         match self.host().power()? {
             Power::Up(boot) if boot.kubelet_runs => {
-                let start = || self.0.kubelet.start(&self.0.runtime, boot.boot_id);
+                let start = || self.0.kubelet.start(&self.0.runtime, boot);
                 activity.kubelet.get_or_insert_with(start);
             }
             Power::Up(_) => activity.stop_kubelet().await,

@@ -77,7 +77,7 @@ impl Pass<'_> {
 
     fn hold(&self, pool: &Entry) -> Option<Cause> {
         let name = &pool.name;
-        Some(match pool.hold_on(self.is_gated())? {
+        Some(match pool.hold_on(self.who())? {
             Hold::Paused => Reason::Paused.because(format!("The pool {name} is paused.")),
             Hold::Halted => Reason::RolloutHalted.because(format!(
                 "The rollout of pool {name} has halted; it resumes on a new digest or bootc.dev/retry."
@@ -96,7 +96,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn outside_window(&mut self, pool: &Entry) -> Option<Cause> {
-        let until = pool.shut_until(self.is_gated(), &mut self.clock)?;
+        let until = pool.shut_until(self.who(), &mut self.clock)?;
         let opens = until.map_or("this agent does not know their time zone".to_owned(), |until| {
             format!("the next opens at {until}")
         });

@@ -22,8 +22,8 @@ const PAST_GRACE: Duration = Duration::from_secs(5);
 
 impl Pass<'_> {
     /// Takes a step towards an empty node. The cause says what is still there.
-    pub(super) fn drain(&mut self, policy: &Policy, cordoned: bool) -> Option<Cause> {
-        let seen = self.seen;
+    pub(super) fn drain(&mut self, update: &Update, cordoned: bool) -> Option<Cause> {
+        let (seen, policy) = (self.seen, &update.policy);
         let Some(pods) = &seen.pods else {
             return Some(Reason::Evicting.because("The node's pods have not been read yet."));
         };
@@ -31,6 +31,9 @@ impl Pass<'_> {
         if cordoned && let Some((pod, guard)) = pods.iter().find_map(|pod| Some((pod, guarded(pod)?))) {
             let message = format!("Before any eviction, the node waits for the end of pod {pod}, which {guard}.");
             return Some(Reason::WaitingForJobs.because(message));
+        }
+        if cordoned && let Some(waiting) = self.note_workloads(update, evicting()) {
+            return Some(waiting);
         }
         let leaving = pods.iter().filter(|pod| pod.must_leave() && guarded(pod).is_none());
         let leaving = Vec::from_iter(leaving.filter(|pod| !self.goes_down_with_node(pod, cordoned)));
@@ -43,7 +46,7 @@ impl Pass<'_> {
         if timed_out || self.clock.elapsed(update.cordoned?, GATED_DRAIN) {
             return None;
         }
-        self.drain(&update.policy, false)
+        self.drain(update, false)
     }
 
     fn goes_down_with_node(&self, pod: &Pod, cordoned: bool) -> bool {
@@ -77,7 +80,7 @@ impl Pass<'_> {
                 )))
             }
             // Naming them as each one ends would cost a write per pod.
-            None => (!leaving.is_empty()).then(|| Reason::Evicting.because("The node's pods are being evicted.")),
+            None => (!leaving.is_empty()).then(evicting),
         }
     }
 
@@ -110,12 +113,17 @@ impl Pass<'_> {
     /// What a drain that ran out of time was waiting for.
     pub(super) fn drain_timed_out(&self, waiting: &Cause, seconds: u32) -> Cause {
         let remaining = self.seen.pods.iter().flatten().filter(|pod| pod.must_leave());
+        let evictions = &self.memory.evictions;
         let obstacle = match waiting.reason {
-            Reason::Evicting if self.memory.evictions.refusals.is_empty() => {
+            Reason::Evicting if evictions.refusals.is_empty() && evictions.unreadable.is_none() => {
                 format!("These pods had not ended: {}.", some_of(remaining.map(ToString::to_string)))
             }
             _ => waiting.message.clone(),
         };
         Reason::DrainTimedOut.because(format!("The drain did not finish in {seconds} s. {obstacle}"))
     }
+}
+
+fn evicting() -> Cause {
+    Reason::Evicting.because("The node's pods are being evicted.")
 }

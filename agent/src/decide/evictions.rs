@@ -13,6 +13,8 @@ pub struct Evictions {
     pub tried_at: Option<Timestamp>,
     /// Since when no pod has been evicted, and none has been on its way out.
     pub refused_since: Option<Timestamp>,
+    /// Why a workload could not be read, and when.
+    pub unreadable: Option<(Cause, Timestamp)>,
     /// By UID, each controller that has lost a pod.
     controllers: BTreeMap<String, Losses>,
 }

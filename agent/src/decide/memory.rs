@@ -67,7 +67,8 @@ impl Memory {
     pub fn note_clock_step(&mut self, now: Timestamp) {
         let setback = self.setback.as_mut().map(|setback| &mut setback.until);
         let (tried, refused) = (self.evictions.tried_at.as_mut(), self.evictions.refused_since.as_mut());
-        for time in [setback, tried, refused, self.reboot_asked_at.as_mut()].into_iter().flatten() {
+        let unreadable = self.evictions.unreadable.as_mut().map(|(_, tried)| tried);
+        for time in [setback, tried, refused, unreadable, self.reboot_asked_at.as_mut()].into_iter().flatten() {
             *time = now;
         }
         self.clock_set_at = Some(now);

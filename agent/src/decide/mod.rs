@@ -17,6 +17,7 @@ mod staging;
 mod tests;
 mod update;
 mod verify;
+mod workloads;
 
 use std::time::Duration;
 
@@ -26,13 +27,14 @@ use bootc_shared::{
     job::Job,
     node::{Node, Ours},
     pod::Pod,
-    record::{Gate, Record, Retry},
+    record::{Gate, Record, Retry, Stage, Update},
     report::{Cause, Phase, Reason, Report},
-    slot::{Slot, SlotChange},
+    slot::{Outcome, Slot, SlotChange},
     stored::{Stored, Unreadable},
-    targets::{Entry, Membership, Targets},
+    targets::{Entry, Membership, Targets, Who, retry_of},
     time::{Clock, whole_seconds},
     volume::Attachment,
+    workload::Workload,
 };
 pub use evictions::Evictions;
 pub use health::units_to_check;
@@ -75,8 +77,12 @@ pub enum Action {
     Host(HostAction),
     Slot(Box<Slot>, SlotChange),
     PatchClaim(Value),
+    /// Reads how these controllers stand, and adds that to the slot.
+    NoteWorkloads(Box<Slot>, Vec<Workload>),
     Evict(Vec<Pod>),
-    ReadFinalizeLog { soft: bool },
+    ReadFinalizeLog {
+        soft: bool,
+    },
 }
 
 /// `action` is taken only once the Node says `ours`, so every intent is on
@@ -87,6 +93,14 @@ pub struct Plan {
     pub action: Option<Action>,
     pub gate: Option<Gate>,
     pub wake: Option<Timestamp>,
+}
+
+impl Plan {
+    /// Whether the node has been verified, and its watchdog has yet to hear of it.
+    pub fn confirms_update(&self) -> bool {
+        let is_verified = |update: &Update| matches!(update.stage, Stage::Restoring { outcome: Outcome::Updated, .. });
+        self.action == Some(Action::Host(HostAction::Disarm)) && self.ours.update().is_some_and(is_verified)
+    }
 }
 
 pub fn decide(seen: &Snapshot, memory: &Memory, timers: &Timers, now: Timestamp) -> Plan {
@@ -195,7 +209,11 @@ impl<'a> Pass<'a> {
     }
 
     fn retry(&self) -> Retry {
-        Retry { pool: self.pool().and_then(|pool| pool.retry.clone()), node: self.seen.node.retry.clone() }
+        retry_of(&self.seen.node, self.pool())
+    }
+
+    fn who(&self) -> Who<'a> {
+        Who { uid: &self.seen.node.id.uid, gated: self.is_gated() }
     }
 
     /// The slots that name this node and still wait for its answer, accepted ones first.

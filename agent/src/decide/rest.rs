@@ -115,7 +115,7 @@ impl<'a> Pass<'a> {
         self.forget_old_failures(pool);
         self.try_to_admit(pool);
         let gated = self.is_gated();
-        let Some(goal) = pool.goal(gated) else { return };
+        let Some(goal) = pool.goal(self.who()) else { return };
         self.ours.report.desired_image = Some(goal.image.to_string());
 
         let ready = self.approach(pool, goal);

@@ -17,6 +17,12 @@ impl Pass<'_> {
         self.facts().is_some_and(|facts| facts.status.leads_back(&update.to, &update.from))
     }
 
+    /// On the pool's way back, the image that we leave is the bad one, and nothing may return to it.
+    pub(super) fn leaves_bad_image(&self, update: &Update) -> bool {
+        let bad = self.pool().filter(|pool| pool.sends_back(self.who().uid)).and_then(|pool| pool.target.as_ref());
+        bad.is_some_and(|bad| bad.includes(&update.from))
+    }
+
     pub(super) fn roll_back(&mut self, update: &mut Update, failed_boot: &BootIdentity, began: Timestamp) {
         let failure = self.record.failure_on(&update.image.digest).map(|failure| failure.cause.clone());
         let cause = failure.unwrap_or_else(|| Reason::VerificationTimedOut.because("The node failed verification."));
@@ -65,6 +71,14 @@ impl Pass<'_> {
         })
     }
 
+    /// Passes the reboot timeout on to a watchdog that is still counting.
+    pub(super) fn follow_edited_timeout(&mut self, update: &Update) {
+        let counts = self.seen.host.watchdog.armed.as_ref().is_some_and(|armed| *armed != Arming::spent());
+        if counts && self.can_roll_back(update) && self.facts().is_some_and(|facts| !facts.status.rollback_queued) {
+            self.tend_watchdog(Some(update));
+        }
+    }
+
     /// Why the pool's watchdog cannot be armed on this host.
     pub(super) fn watchdog_obstacle(&self, policy: &Policy) -> Option<&'static str> {
         if !policy.watchdog {
@@ -83,6 +97,7 @@ impl Pass<'_> {
     /// Arms the watchdog for `update` if its pool wants one, and otherwise removes it. True once that is so.
     pub(super) fn tend_watchdog(&mut self, update: Option<&Update>) -> bool {
         let update = update.filter(|update| update.policy.watchdog && self.watchdog_obstacle(&update.policy).is_none());
+        let update = update.filter(|update| !self.leaves_bad_image(update));
         let wanted = update.map(|update| Arming::new(update.policy.reboot_timeout_seconds, &update.to, &update.from));
         let watchdog = &self.seen.host.watchdog;
         match wanted {

@@ -98,7 +98,7 @@ impl<'a> Pass<'a> {
         }
         let is_goal = |ours: &&Staging| {
             ours.image == goal.image
-                || (pool.goal(self.is_gated()) == pool.last_good.as_ref() && goal.includes(&ours.image.digest))
+                || (pool.goal(self.who()) == pool.last_good.as_ref() && goal.includes(&ours.image.digest))
         };
         let Some(ours) = host.staging.present().filter(is_goal) else {
             if self.unstage() {
@@ -209,7 +209,8 @@ impl<'a> Pass<'a> {
         }
         credentials?;
         // A joining node has pods waiting for it, a broken one holds a slot, and the way back needs no download.
-        if self.is_gated() || self.record.update.is_some() || pool.is_expedited(goal) || pool.retreat.is_some() {
+        if self.is_gated() || self.record.update.is_some() || pool.is_expedited(goal) || pool.sends_back(self.who().uid)
+        {
             return Ok(());
         }
         let before = &self.seen.node.ours.report;

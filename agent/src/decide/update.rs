@@ -39,6 +39,8 @@ impl<'a> Pass<'a> {
             evicted: 0,
             cordoned: None,
             forced: false,
+            excused: self.retry().excused,
+            daemon_pods: self.daemon_pods(mends.map_or(&[], |broken| &broken.daemon_pods)),
             mends: mends.map(|broken| Box::new(Update { mends: None, ..broken.clone() })),
             stage: Stage::Protecting,
         }));
@@ -118,6 +120,7 @@ impl<'a> Pass<'a> {
             self.act_on_slot(slot, SlotChange::Fence);
         } else {
             self.void_answers(&update.policy.after_boot);
+            self.settle_daemon_pods(update);
             update.stage = Stage::Committed { boot: facts.system.boot.clone(), at: self.clock.now };
             self.say(Phase::Rebooting, rebooting(update));
         }
@@ -148,7 +151,11 @@ impl<'a> Pass<'a> {
             return end(update, Outcome::Declined, cause);
         }
         let untried = waiting.reason == Reason::WaitingForLoadBalancers
-            || (matches!(self.action, Some(Action::Evict(_))) && self.memory.evictions.tried_at.is_none());
+            || match self.action {
+                Some(Action::Evict(_)) => self.memory.evictions.tried_at.is_none(),
+                Some(Action::NoteWorkloads(..)) => self.memory.evictions.unreadable.is_none(),
+                _ => false,
+            };
         // Pods get their chance to leave before they are rebooted over.
         let lenient = untried && update.policy.on_drain_timeout == OnDrainTimeout::Force;
         if lenient || update.policy.drain_timeout().is_none_or(|limit| !self.clock.elapsed(update.started, limit)) {
@@ -190,7 +197,7 @@ impl<'a> Pass<'a> {
             Ok(booted) => booted,
             Err(cause) => return Some(cause),
         };
-        let still_wanted = pool.goal(gated).is_some_and(|goal| goal.image == update.image && !booted.runs(goal))
+        let still_wanted = pool.goal(self.who()).is_some_and(|goal| goal.image == update.image && !booted.runs(goal))
             && !(gated && update.mends.is_none() && self.runs_accepted_image(pool));
         let in_drain = update.stage == Stage::Draining;
         let claim_protected = self.seen.ownership.claim().is_none_or(|claim| claim.fields.are_on(Field::KARPENTER));
@@ -388,7 +395,7 @@ impl<'a> Pass<'a> {
                     .because("The node has left its load balancers, and waits out drain.loadBalancerDelay."),
             );
         }
-        if evicts { self.drain(&update.policy, true) } else { None }
+        if evicts { self.drain(update, true) } else { self.note_workloads(update, protecting()) }
     }
 }
 

@@ -3,7 +3,7 @@
 use bootc_shared::{
     image::Target,
     owned::Field,
-    record::{BootIdentity, Failure, Stage, Update},
+    record::{BootIdentity, Failure, Retry, Stage, Update},
     report::{Cause, Phase, Reason},
     slot::{Lane, Outcome, SlotChange},
 };
@@ -21,6 +21,7 @@ impl Pass<'_> {
         let doomed = self.signal().is_some_and(|signal| signal.clears_image);
         let waiting = self.autoscaler_blocker(update.evicted).unwrap_or(waiting);
         if doomed || !self.verification_timed_out(update, committed) {
+            self.follow_edited_timeout(update);
             return self.say(Phase::Verifying, waiting);
         }
         let cause = Reason::VerificationTimedOut.because(format!(
@@ -28,12 +29,7 @@ impl Pass<'_> {
             update.policy.reboot_timeout_seconds, waiting.message
         ));
         self.blame_image(update, cause.clone());
-        // On the pool's way back, the image that we left is the bad one.
-        let left_bad_image = self
-            .pool()
-            .filter(|pool| pool.retreat.is_some())
-            .and_then(|pool| pool.target.as_ref())
-            .is_some_and(|bad| bad.includes(&update.from));
+        let left_bad_image = self.leaves_bad_image(update);
         match self.facts().filter(|_| update.policy.roll_back_node && !left_bad_image && self.can_roll_back(update)) {
             Some(facts) => update.stage = Stage::RollingBack { boot: facts.system.boot.clone(), at: self.clock.now },
             None => {
@@ -59,7 +55,7 @@ impl Pass<'_> {
         if self.conclude(update, left).is_none() {
             return false;
         }
-        let retry = self.retry();
+        let retry = self.retry_during(update);
         let failure = self.record.failure_on(&update.image.digest).filter(|failure| !retry.asked_since(&failure.retry));
         let Some(cause) = failure.map(|failure| failure.cause.clone()) else {
             self.record.failures.retain(|failure| failure.digest != update.image.digest);
@@ -68,7 +64,7 @@ impl Pass<'_> {
         };
         // Someone freed its slot and let it back in, so it queues for the next image like any other node.
         let wants_another =
-            self.pool().and_then(|pool| pool.goal(self.is_gated())).is_some_and(|goal| goal.image != update.image);
+            self.pool().and_then(|pool| pool.goal(self.who())).is_some_and(|goal| goal.image != update.image);
         let released = self.slot_of(update).is_none() && !self.seen.node.skip && wants_another;
         if released || (self.membership().is_some() && self.pool().is_none()) {
             end(update, Outcome::Failed, cause);
@@ -101,7 +97,7 @@ impl Pass<'_> {
             self.record.failure_on(goal.digest()).is_none() && !self.booted().is_ok_and(|it| it.runs(goal))
         };
         let Some(goal) =
-            pool.goal(gated).filter(untried).filter(|_| !self.seen.node.skip && slot.lane == Lane::of(gated))
+            pool.goal(self.who()).filter(untried).filter(|_| !self.seen.node.skip && slot.lane == Lane::of(gated))
         else {
             self.unstage();
             return false;
@@ -137,6 +133,7 @@ impl Pass<'_> {
         let booted = facts.status.booted.as_ref();
         if booted.is_some_and(|booted| booted.digest == update.to) {
             let ailment = self.ailment(&update.policy).map(|ailment| Reason::WaitingForHealth.because(ailment));
+            let ailment = ailment.or_else(|| self.missing_daemon_pod(update));
             if let Some(waiting) =
                 ailment.or_else(|| self.unanswered_hook("afterBoot", &update.policy.after_boot, &update.image.digest))
             {
@@ -181,6 +178,15 @@ impl Pass<'_> {
 
     pub(super) fn blame_image(&mut self, update: &Update, cause: Cause) {
         self.record.failures.retain(|failure| failure.digest != update.image.digest);
-        self.record.failures.push(Failure { digest: update.image.digest.clone(), cause, retry: self.retry() });
+        self.record.failures.push(Failure {
+            digest: update.image.digest.clone(),
+            cause,
+            retry: self.retry_during(update),
+        });
+    }
+
+    /// An excuse covers all that goes wrong in the update that it was given for.
+    fn retry_during(&self, update: &Update) -> Retry {
+        Retry { excused: update.excused, ..self.retry() }
     }
 }

@@ -111,6 +111,9 @@ impl<'a> Draft<'a> {
             (entry.selector, entry.policy) = (settings.selector.clone(), settings.policy.clone());
         }
         if usable {
+            if entry.target.as_ref().map(Target::digest) != target.as_ref().map(Target::digest) {
+                entry.excused.clear();
+            }
             (entry.target, entry.source) = (target, settings.source.clone());
             entry.pull_secret = settings.pull_secret.as_ref().map(ToString::to_string);
             self.credentials =

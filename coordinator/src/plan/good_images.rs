@@ -4,18 +4,75 @@ use std::collections::BTreeMap;
 
 use bootc_shared::{
     image::{Digest, PinnedImage, Platform, Target},
+    slot::Slot,
     targets::Entry,
 };
 
-use super::{ledger::Ledger, member::Member};
+use super::{
+    Pass, Step,
+    ledger::Ledger,
+    member::Member,
+    memory::{Trial, Work},
+};
+
+/// How far a target is from having run a pod that is not ours.
+#[derive(Default)]
+pub struct Proof {
+    pub look: Option<Step>,
+    /// The answer is a moment away.
+    pub pending: bool,
+    /// Why it is not good yet.
+    pub doubt: Option<String>,
+}
+
+impl Pass<'_> {
+    /// Whether a pod that is not ours is Ready on the digest, or the pool has none.
+    pub(super) fn does_work(&mut self, pool_uid: &str, digest: &Digest, members: &[Member], proof: &mut Proof) -> bool {
+        let trial = Trial { digest: digest.clone(), everywhere: members.iter().all(|it| is_witness(it) || it.skip) };
+        let last = self.before.work.get(pool_uid).filter(|(last, _)| *last == trial);
+        self.memory.work.extend(last.map(|last| (pool_uid.to_owned(), last.clone())));
+        let look = last.map(|(_, look)| look);
+        if look.is_some_and(|look| look.is_steady() || look.found == Ok(Work::NoPods)) {
+            return true;
+        }
+        proof.pending = look.is_none_or(|look| look.streak > 0);
+        proof.doubt = look.and_then(|look| match &look.found {
+            Ok(Work::Ready | Work::NoPods) => None,
+            Ok(Work::NoneReady) => Some("no pod but ours is Ready on it".to_owned()),
+            Err(error) => Some(error.clone()),
+        });
+        proof.look = self.is_due(look).then(|| {
+            let names = |nodes: Vec<&Member>| nodes.iter().map(|member| member.node.id.name.clone()).collect();
+            let (updated, others) = members.iter().partition(|member| is_witness(member));
+            Step::LookForWork { pool: pool_uid.to_owned(), trial, updated: names(updated), others: names(others) }
+        });
+        false
+    }
+}
 
 /// Whether the node has been verified on the target, and is well.
 pub fn vouches_for_target(member: &Member) -> bool {
     member.runs_target && member.ready && !member.has_update && !member.contested
 }
 
+fn is_recovering(member: &Member) -> bool {
+    member.slot.is_some_and(Slot::awaits_recovery)
+}
+
+/// The pods that a node has moved may yet crash, and its own may still show a status from before the reboot.
+fn is_witness(member: &Member) -> bool {
+    vouches_for_target(member) && !is_recovering(member)
+}
+
 /// Moves the entry's good images on, or back from a bad one. The target is `cleared` if nothing in `holds` objects.
-pub fn follow(entry: &mut Entry, members: &[Member], ledger: &Ledger, rejected: &[Digest], cleared: bool) {
+pub fn follow(
+    entry: &mut Entry,
+    members: &[Member],
+    ledger: &Ledger,
+    rejected: &[Digest],
+    cleared: bool,
+    does_work: impl FnOnce(&Digest) -> bool,
+) {
     let Some(target) = &entry.target else { return };
     let is_bad = |digest: &Digest| {
         rejected.contains(digest) || ledger.was_halted(digest) || (ledger.halt.is_some() && digest == target.digest())
@@ -26,12 +83,12 @@ pub fn follow(entry: &mut Entry, members: &[Member], ledger: &Ledger, rejected: 
         entry.last_good = entry.previous_good.take();
     }
     // Joining nodes are sent to the good image, so one stray node must not carry an image past its holds.
-    let everywhere = members.iter().all(|member| member.runs_target || member.skip);
-    let vouched = members.iter().filter(|member| vouches_for_target(member)).count() >= if everywhere { 1 } else { 2 };
+    let everywhere = members.iter().all(|it| it.skip || (it.runs_target && !is_recovering(it)));
+    let vouched = members.iter().filter(|member| is_witness(member)).count() >= if everywhere { 1 } else { 2 };
     let passed = ledger.canary.as_ref().is_none_or(|canary| canary.passed);
     if entry.last_good.as_ref().is_some_and(|good| good.digest() == target.digest()) {
         entry.last_good = Some(target.clone());
-    } else if !is_bad(target.digest()) && (cleared || everywhere) && passed && vouched {
+    } else if !is_bad(target.digest()) && (cleared || everywhere) && passed && vouched && does_work(target.digest()) {
         entry.previous_good = entry.last_good.replace(target.clone());
     }
 

@@ -1,12 +1,13 @@
 //! Slots that exist: when they are overdue, and the only ways in which they are freed.
 
 use bootc_shared::{
+    image::Target,
     node::Node,
     report::Reason,
     signal::signal,
     slot::{Lane, Outcome, Slot},
     stored::Stored,
-    targets::Entry,
+    targets::{Entry, Who},
 };
 
 use super::{Pass, Step, member::waits_after_commit, memory::Fact};
@@ -25,6 +26,8 @@ pub struct Holder<'a> {
     pub overdue: bool,
     /// Set if the Node is gone and its end counts against the image.
     pub lost: Option<Reason>,
+    /// Its Node is gone, and the machine is back under a new one, updated.
+    pub registered_again: bool,
     pub step: Option<Step>,
 }
 
@@ -37,6 +40,7 @@ impl<'a> Pass<'a> {
             slot,
             overdue: silent && slot.renewed.is_some() && slot.outcome.is_none(),
             lost: None,
+            registered_again: false,
             step: None,
         };
         if slot.newer {
@@ -54,15 +58,18 @@ impl<'a> Pass<'a> {
         });
 
         let Some(node) = node else {
-            let mut updated = false;
-            if in_time && self.may_register_again(slot) {
+            if reboots && entry.is_some() && self.may_register_again(slot) {
                 let again = self.world.nodes.iter().find(|node| node.id.name == slot.node && node.ready);
-                let Some(booted) = again.and_then(|node| node.ours.report.booted_digest()) else { return holder };
+                let booted = again.and_then(|node| node.ours.report.booted_digest());
+                if booted.is_none() && in_time {
+                    return holder;
+                }
                 // Its record went with the Node, so no agent will say that it fell back to its old image.
                 let mut images = entry.into_iter().flat_map(|entry| entry.target.iter().chain(&entry.last_good));
-                updated = images.any(|it| Some(&it.image) == slot.image.as_ref() && it.includes(&booted));
+                let runs = |image: &Target| booted.as_ref().is_some_and(|booted| image.includes(booted));
+                holder.registered_again = images.any(|it| Some(&it.image) == slot.image.as_ref() && runs(it));
             }
-            holder.lost = self.blame(slot).filter(|_| read && !updated);
+            holder.lost = self.blame(slot).filter(|_| read && !holder.registered_again);
             // A Lease with no holder has no Node to read.
             holder.step =
                 Some(if slot.node.is_empty() { free(Freed::NodeGone) } else { free_after_read(Freed::NodeGone) });
@@ -103,11 +110,11 @@ impl<'a> Pass<'a> {
 
     /// Withdraws an offer that its agent could only decline.
     pub(super) fn take_back(&mut self, slot: &Slot, entry: Option<&Entry>) -> Option<Step> {
-        let gated = slot.lane == Lane::Join;
+        let who = Who { uid: &slot.node_uid, gated: slot.lane == Lane::Join };
         let stands = entry.is_some_and(|entry| {
-            entry.hold_on(gated).is_none()
-                && entry.shut_until(gated, &mut self.clock).is_none()
-                && entry.goal(gated).map(|goal| &goal.image) == slot.image.as_ref()
+            entry.hold_on(who).is_none()
+                && entry.shut_until(who, &mut self.clock).is_none()
+                && entry.goal(who).map(|goal| &goal.image) == slot.image.as_ref()
         });
         let open = slot.renewed.is_none() && slot.outcome.is_none() && !slot.newer;
         (open && !stands).then(|| Step::Free { slot: Box::new(slot.clone()), why: Freed::OfferWithdrawn })

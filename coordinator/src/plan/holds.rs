@@ -10,7 +10,11 @@ use bootc_shared::{
     time::after,
 };
 
-use super::{Pass, ledger::Ledger, member::Member};
+use super::{
+    Pass,
+    ledger::{Ledger, is_for_crashes},
+    member::Member,
+};
 use crate::{
     pool::{Pool, Settings},
     world::World,
@@ -73,6 +77,7 @@ fn other_pools(Rollout { settings, entry, target, targets, .. }: &Rollout, world
         let deployed = digest.is_some_and(|digest| status.deployed_digest == Some(digest.to_string()));
         status.observed_generation == other.generation
             && deployed
+            && theirs.is_some_and(|theirs| theirs.last_good.as_ref().map(Target::digest) == digest)
             // An empty pool has tried nothing, and its selector may be a mistake.
             && status.node_count > 0
             && status.canary.as_ref().is_none_or(|canary| canary.passed || canary.nodes.is_empty())
@@ -95,29 +100,38 @@ pub fn is_established(pool: &Pool, target: &Target, ledger: &Ledger) -> bool {
     is_deployed(pool, target) && ledger.canary.as_ref().is_none_or(|canary| canary.passed)
 }
 
-/// Whether the nodes of a halted pool return to its last good image.
+/// Whether the nodes of a halted pool return to its last good image, and which, if not all.
 pub fn retreat(
     pool: &Pool,
     settings: Option<&Settings>,
     entry: &Entry,
     members: &[Member],
     ledger: &Ledger,
-) -> Option<Retreat> {
+) -> Option<(Retreat, Vec<String>)> {
     let target = entry.target.as_ref().filter(|_| ledger.halt.is_some())?;
     let rejected = pool.rejected.contains(target.digest());
-    let Some(settings) = settings else { return (rejected || entry.retreat.is_some()).then_some(Retreat::Paused) };
+    let Some(settings) = settings else {
+        let nodes = if rejected { Some(Vec::new()) } else { entry.retreat.map(|_| entry.retreating.clone()) };
+        return Some((Retreat::Paused, nodes?));
+    };
     // One late failure must not reboot a whole pool that has long run the image.
-    if !rejected && (!settings.roll_back_pool || is_established(pool, target, ledger)) {
-        return None;
-    }
+    let nodes = if rejected || (settings.roll_back_pool && !is_established(pool, target, ledger)) {
+        Vec::new()
+    } else {
+        // Their agents have verified them, so only we can send them back.
+        let crashed = ledger.failures.iter().filter(|it| is_for_crashes(it));
+        let crashed = Vec::from_iter(crashed.map(|failure| failure.uid.clone()));
+        (settings.policy.roll_back_node && !crashed.is_empty()).then_some(crashed)?
+    };
     let failed = |member: &&Member| {
         entry.last_good.as_ref().and_then(|good| member.node.record()?.failure_on(good.digest())).is_some()
     };
-    Some(match members.iter().filter(failed).count() {
+    let state = match members.iter().filter(failed).count() {
         failures if failures >= settings.max_failures => Retreat::Halted,
         _ if pool.paused => Retreat::Paused,
         _ => Retreat::Active,
-    })
+    };
+    Some((state, nodes))
 }
 
 pub fn named<'a>(world: &'a World, name: &str) -> Option<&'a Pool> {

@@ -4,30 +4,27 @@ use std::time::Duration;
 
 use bootc_shared::{
     image::{Digest, PinnedImage, Target},
-    pool::{CanaryStatus, EarlierHalt, NodeFailure},
+    pool::{CanaryStatus, DegradedWorkload, EarlierHalt, NodeFailure},
     record::is_new_retry,
     report::Reason,
     signal::signal,
     slot::Lane,
-    targets::Entry,
+    targets::{Entry, retry_of},
+    workload::{Baseline, Workload},
 };
 use jiff::Timestamp;
 
 use super::{
-    Pass,
-    canary::has_turned_unhealthy,
-    entry::Draft,
-    good_images::vouches_for_target,
-    holders::Holder,
-    holds::is_established,
-    member::{Member, retry_of},
-    queue::cap,
+    Pass, canary::has_turned_unhealthy, entry::Draft, good_images::vouches_for_target, holders::Holder,
+    holds::is_established, member::Member, queue::cap,
 };
 use crate::pool::Settings;
 
 /// Unlike other halts, this one lasts only as long as the annotation.
 pub const REJECTED: &str = "its digest is in the annotation bootc.dev/rejected";
 const MOST_EARLIER_HALTS: usize = 100;
+/// Past this many, slots are kept instead.
+const MOST_DEGRADED: usize = 200;
 /// How long a failure counts against a digest that the whole pool has run.
 const LATE_FAILURE_COUNTS_FOR: Duration = Duration::from_secs(24 * 3600);
 
@@ -38,6 +35,7 @@ pub struct Ledger {
     pub earlier_halts: Vec<EarlierHalt>,
     pub target_since: Option<Timestamp>,
     pub canary: Option<CanaryStatus>,
+    pub degraded: Vec<DegradedWorkload>,
 }
 
 impl Ledger {
@@ -55,7 +53,32 @@ impl Ledger {
         let halt = earlier_halts.extract_if(.., |halt| halt.digest == to.to_string()).last().map(|halt| halt.reason);
         earlier_halts.extend(from.zip(self.halt).map(|(digest, reason)| EarlierHalt { digest, reason }));
         earlier_halts.drain(..earlier_halts.len().saturating_sub(MOST_EARLIER_HALTS));
-        Self { halt, earlier_halts, ..Self::default() }
+        // What an earlier rollout degraded is not this image's doing.
+        self.degraded.iter_mut().for_each(|degraded| degraded.baseline.whole = false);
+        Self { halt, earlier_halts, degraded: self.degraded, ..Self::default() }
+    }
+
+    /// False if there is no room for it.
+    pub fn degrade(&mut self, baseline: Baseline) -> bool {
+        let room = self.degraded.len() < MOST_DEGRADED;
+        match self.degraded.iter_mut().find(|listed| listed.baseline.workload == baseline.workload) {
+            Some(listed) => listed.baseline.ready_before = listed.baseline.ready_before.max(baseline.ready_before),
+            None if room => self.degraded.push(DegradedWorkload { baseline, deferred_nodes: Vec::new() }),
+            None => return false,
+        }
+        true
+    }
+
+    pub fn blame_for_crashes(&mut self, member: &Member, workload: &Workload, now: Timestamp) {
+        let node = &member.node;
+        self.add(&node.id.uid, &node.id.name, &Reason::WorkloadsNotRecovered, node.retry.clone(), member.gated);
+        self.date_failures(now);
+        self.halt.take_if(|halt| halt == REJECTED);
+        self.halt.get_or_insert_with(|| format!("the pods of {workload} crash on it"));
+    }
+
+    fn date_failures(&mut self, now: Timestamp) {
+        self.failures.iter_mut().for_each(|failure| _ = failure.since.get_or_insert(now));
     }
 
     /// The canaries stay the same, and soak again.
@@ -88,9 +111,10 @@ impl Pass<'_> {
             earlier_halts: status.earlier_halts.clone(),
             target_since: status.target_since,
             canary: status.canary.clone(),
+            degraded: status.degraded_workloads.clone(),
         };
         if is_new_retry(&pool.retry, &status.observed_retry) {
-            ledger.failures.clear();
+            (ledger.failures, ledger.degraded) = Default::default();
             ledger.resume();
         }
         let Some(entry) = &mut draft.entry else { return ledger };
@@ -100,6 +124,7 @@ impl Pass<'_> {
             (entry.last_good, entry.previous_good) =
                 (stored(&status.last_good_image), stored(&status.previous_good_image));
         }
+        self.excuse_outages(entry, members);
         let Some(target) = &entry.target else { return ledger };
         let digest = target.digest();
         if status.target_digest != Some(digest.to_string()) {
@@ -140,7 +165,7 @@ impl Pass<'_> {
                 ledger.add(&slot.node_uid, &slot.node, reason, None, slot.lane == Lane::Join);
             }
         }
-        ledger.failures.iter_mut().for_each(|failure| _ = failure.since.get_or_insert(self.clock.now));
+        ledger.date_failures(self.clock.now);
         let established = is_established(pool, target, &ledger);
         let counted = if established { self.let_failures_lapse(&mut ledger) } else { ledger.failures.len() };
         // One failure says little against an image that the whole pool has run.
@@ -151,6 +176,21 @@ impl Pass<'_> {
             ledger.halt.get_or_insert(REJECTED.to_owned());
         }
         ledger
+    }
+
+    /// A host cannot tell an outage of the API server from a broken network, and rolls back for either. We can.
+    fn excuse_outages(&self, entry: &mut Entry, members: &[Member]) {
+        entry.excused.retain(|uid| self.world.nodes.get(uid).is_some());
+        let Some(target) = &entry.target else { return };
+        for member in members.iter().filter(|member| member.has_failures) {
+            let failure = member.node.record().and_then(|record| record.failure_on(target.digest()));
+            let too_late =
+                failure.is_some_and(|it| matches!(it.cause.reason, Reason::RolledBack | Reason::VerificationTimedOut));
+            let cut_off = member.slot.is_some_and(|slot| self.long_outage(slot, &entry.policy).is_some());
+            if too_late && cut_off && !entry.excused.contains(&member.node.id.uid) {
+                entry.excused.push(member.node.id.uid.clone());
+            }
+        }
     }
 
     /// Returns how many still count. A joiner's counts without its Node, which an autoscaler soon replaces.
@@ -166,6 +206,11 @@ impl Pass<'_> {
         ledger.halt.take_if(|_| counted < before || counted == 1);
         counted
     }
+}
+
+/// The node runs the target and its agent is content, but pods crash on it.
+pub fn is_for_crashes(failure: &NodeFailure) -> bool {
+    Reason::from(failure.reason.as_str()) == Reason::WorkloadsNotRecovered
 }
 
 /// The node ran out of time, and has been verified on the target after all.
@@ -192,7 +237,9 @@ fn reason_to_halt(
     let left: Vec<_> =
         members.iter().filter(|member| !member.skip && (!member.runs_target || member.is_stuck())).collect();
 
-    if settings.canary.is_some() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed) {
+    if ledger.failures.iter().any(is_for_crashes) {
+        Some("pods crash on it".to_owned())
+    } else if settings.canary.is_some() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed) {
         Some("its canary failed".to_owned())
     } else if counted >= settings.max_failures {
         Some(format!("it reached maxFailures ({})", settings.max_failures))

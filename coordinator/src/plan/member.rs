@@ -1,12 +1,14 @@
 //! One of a pool's nodes in this turn: its profile, and what depends on the slots or the time.
 
+use std::time::Duration;
+
 use bootc_shared::{
     image::Digest,
     node::Node,
-    record::{Retry, Stage, Update},
+    record::{Stage, Update},
     report::{Phase, Reason},
     slot::Slot,
-    targets::Entry,
+    targets::{Entry, Policy, Who, retry_of},
 };
 
 use super::{Pass, memory::Fact, profile::Profile, roster::position};
@@ -33,6 +35,10 @@ impl std::ops::Deref for Member<'_> {
 impl Member<'_> {
     pub fn update(&self) -> Option<&Update> {
         if self.has_update { self.node.update() } else { None }
+    }
+
+    pub fn who(&self) -> Who<'_> {
+        Who { uid: &self.node.id.uid, gated: self.gated }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -66,10 +72,6 @@ pub fn is_busy(slot: Option<&Slot>, has_update: bool, phase: Option<Phase>) -> b
 pub fn waits_after_commit(node: &Node) -> bool {
     let report = &node.ours.report;
     node.ready && report.phase == Some(Phase::Rebooting) && report.reason.as_ref().is_some_and(Reason::is_about_pods)
-}
-
-pub fn retry_of(node: &Node, entry: Option<&Entry>) -> Retry {
-    Retry { pool: entry.and_then(|entry| entry.retry.clone()), node: node.retry.clone() }
 }
 
 impl<'a> Pass<'a> {
@@ -113,8 +115,14 @@ impl<'a> Pass<'a> {
             None if node.record().is_some() => return None,
             None => (fenced?.image.as_ref()?, &entry?.policy),
         };
-        let fact =
-            Fact::Rebooting { node: node.id.uid.clone(), into: image.digest.clone(), retry: retry_of(node, entry) };
-        self.has_lasted(fact, entry.map_or(policy, |entry| &entry.policy).reboot_timeout()?).then_some(&image.digest)
+        let policy = entry.map_or(policy, |entry| &entry.policy);
+        let (retry, outage) = (retry_of(node, entry), fenced.and_then(|slot| self.long_outage(slot, policy)));
+        let fact = Fact::Rebooting { node: node.id.uid.clone(), into: image.digest.clone(), retry, outage };
+        self.has_lasted(fact, policy.reboot_timeout()?).then_some(&image.digest)
+    }
+
+    /// One that took at least half of the time that the holder had to be verified.
+    pub(super) fn long_outage(&self, slot: &Slot, policy: &Policy) -> Option<Duration> {
+        self.before.outages.get(&slot.id.uid).copied().filter(|length| *length >= policy.usual_reboot_timeout() / 2)
     }
 }

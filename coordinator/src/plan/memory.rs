@@ -1,6 +1,9 @@
 //! What a leader knows only by having watched. A new leader starts every wait again, which is always safe.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bootc_shared::{
     image::Digest,
@@ -8,6 +11,7 @@ use bootc_shared::{
     slot::Outcome,
     targets::Targets,
     time::{after, doubled},
+    workload::{Baseline, Standing},
 };
 use jiff::Timestamp;
 
@@ -23,7 +27,53 @@ pub struct Memory {
     pub status_written: BTreeMap<String, Timestamp>,
     /// By Node UID: how many slots it has declined in a row, and until when it gets no other.
     pub declines: BTreeMap<String, (u32, Timestamp)>,
+    /// By slot UID: the longest outage of the API server since its fence.
+    pub(super) outages: BTreeMap<String, Duration>,
+    /// By the UID of the slot or pool that waits for a workload, and that of its pods' controller.
+    pub(super) workloads: BTreeMap<(String, String), Look<Standing>>,
+    /// By pool UID: the UIDs and templates of the workloads that a drain for this digest has found whole.
+    pub(super) were_whole: BTreeMap<String, (Digest, BTreeSet<(String, Option<String>)>)>,
+    /// By pool UID.
+    pub(super) work: BTreeMap<String, (Trial, Look<Work>)>,
     since: BTreeMap<Fact, Timestamp>,
+}
+
+/// One read of something that is not watched.
+#[derive(Clone, Debug, Hash)]
+pub struct Look<T> {
+    pub at: Timestamp,
+    pub found: Result<T, String>,
+    /// How many looks in a row, up to this one, were good.
+    pub streak: u8,
+}
+
+impl<T> Look<T> {
+    fn after(last: Option<&Self>, found: Result<T, String>, is_good: impl FnOnce(&T) -> bool, at: Timestamp) -> Self {
+        let streak = last.map_or(0, |last| last.streak).saturating_add(1);
+        Self { at, streak: if found.as_ref().is_ok_and(is_good) { streak } else { 0 }, found }
+    }
+
+    /// A pod that has no probe is Ready from its start until it crashes, so one good look is not enough.
+    pub fn is_steady(&self) -> bool {
+        self.streak > 1
+    }
+}
+
+/// What a look for work is about.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Trial {
+    pub digest: Digest,
+    /// Every node runs it.
+    pub everywhere: bool,
+}
+
+/// How the pods that are not ours fare on an image.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Work {
+    Ready,
+    NoneReady,
+    /// Nor on any other node of the pool.
+    NoPods,
 }
 
 /// Something whose age matters. The times in objects are by other clocks, so we measure it ourselves.
@@ -34,17 +84,21 @@ pub enum Fact {
         slot: String,
         at: Option<Timestamp>,
     },
-    /// A retry gives the node its whole reboot timeout again.
+    /// A retry gives the node its whole reboot timeout again, and so does a long outage of the API server.
     Rebooting {
         node: String,
         into: Digest,
         retry: Retry,
+        outage: Option<Duration>,
     },
     Fenced {
         slot: String,
     },
     /// Nodes that do not move keep the others from moving.
     Blocked {
+        pool: String,
+    },
+    Unreadable {
         pool: String,
     },
     Draining {
@@ -72,12 +126,34 @@ impl Memory {
             holder_read: self.holder_read.clone(),
             status_written: self.status_written.clone(),
             declines: self.declines.clone(),
+            outages: self.outages.clone(),
             ..Self::default()
         };
         memory.holder_read.retain(|uid, _| world.slots.get(uid).is_some());
+        memory.outages.retain(|uid, _| world.slots.get(uid).is_some());
         memory.status_written.retain(|uid, _| world.pools.get(uid).is_some());
         memory.declines.retain(|uid, _| world.nodes.get(uid).is_some());
         memory
+    }
+
+    /// `world` is the first that has been seen since the outage, or is from its midst.
+    pub fn note_outage(&mut self, world: &World, length: Duration) {
+        for slot in world.slots.iter().filter(|slot| slot.fenced) {
+            let longest = self.outages.entry(slot.id.uid.clone()).or_default();
+            *longest = length.max(*longest);
+        }
+    }
+
+    pub fn note_workload(&mut self, scope: &str, baseline: &Baseline, found: Result<Standing, String>, now: Timestamp) {
+        let key = (scope.to_owned(), baseline.controller.clone());
+        let look = Look::after(self.workloads.get(&key), found, |found| baseline.is_met_by(found), now);
+        self.workloads.insert(key, look);
+    }
+
+    pub fn note_work(&mut self, pool_uid: String, trial: Trial, found: Result<Work, String>, now: Timestamp) {
+        let last = self.work.get(&pool_uid).filter(|(last, _)| *last == trial).map(|(_, look)| look);
+        let look = Look::after(last, found, |found| *found == Work::Ready, now);
+        self.work.insert(pool_uid, (trial, look));
     }
 
     pub fn note_freed(&mut self, node_uid: &str, why: &Freed, timers: &Timers, now: Timestamp) {
@@ -95,7 +171,7 @@ impl Memory {
 
 impl Pass<'_> {
     /// States that `fact` holds, and says whether it has for `span`. One that is not stated in a pass is forgotten.
-    pub(super) fn has_lasted(&mut self, fact: Fact, span: std::time::Duration) -> bool {
+    pub(super) fn has_lasted(&mut self, fact: Fact, span: Duration) -> bool {
         let since = self.since(fact);
         self.clock.elapsed(since, span)
     }
@@ -104,6 +180,10 @@ impl Pass<'_> {
     pub(super) fn since(&mut self, fact: Fact) -> Timestamp {
         let since = self.before.since.get(&fact).copied().unwrap_or(self.clock.now);
         *self.memory.since.entry(fact).or_insert(since)
+    }
+
+    pub(super) fn is_due<T>(&mut self, look: Option<&Look<T>>) -> bool {
+        look.is_none_or(|look| self.clock.elapsed(look.at, self.timers.recovery_interval))
     }
 
     pub(super) fn forget(&mut self, fact: &Fact) {

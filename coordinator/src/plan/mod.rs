@@ -1,7 +1,7 @@
 //! The fleet's rules, as one pure function from the world to the writes that it calls for.
 //!
 //! For each pool: `entry` settles its target, `holders` looks after its slots,
-//! `ledger` counts its failures, `holds` and `canary` say whether it may go on,
+//! `ledger` counts its failures, `recovery` follows the workloads that were moved, `holds` and `canary` say whether it may go on,
 //! `queue` picks who goes next, and `status` tells. They see a node as a `member`.
 
 mod canary;
@@ -15,6 +15,7 @@ mod member;
 mod memory;
 mod profile;
 mod queue;
+mod recovery;
 mod roster;
 mod stall;
 mod stand_in;
@@ -34,14 +35,15 @@ use bootc_shared::{
     report::Reason,
     slot::{Offer, Slot},
     stored::{Stored, Unreadable},
-    targets::{Entry, Hold, Targets},
+    targets::{Entry, Hold, Targets, Who},
     time::Clock,
+    workload::Baseline,
 };
 pub use health::QUERY;
 pub use holders::Freed;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
-pub use memory::Memory;
+pub use memory::{Memory, Trial, Work};
 pub use queue::{Verdict, Wait};
 pub use roster::Roster;
 pub use view::PoolView;
@@ -49,6 +51,7 @@ pub use view::PoolView;
 use self::{
     canary::canary_hold,
     entry::Draft,
+    good_images::Proof,
     holds::{Held, Rollout, retreat},
     ledger::Ledger,
     member::{Member, is_busy},
@@ -75,6 +78,19 @@ pub enum Step {
     /// Fails unless the Node is still this version, for a write to another object that rests on it.
     ConfirmNode(Id),
     Excuse(Id, Option<String>),
+    /// For the slot or pool with the UID `scope`. `locate` asks where their pods are.
+    ReadWorkloads {
+        scope: String,
+        baselines: Vec<Baseline>,
+        locate: bool,
+    },
+    /// Looks for a Ready pod on the `updated` nodes, and failing that for any pod on them or the `others`.
+    LookForWork {
+        pool: String,
+        trial: Trial,
+        updated: Vec<String>,
+        others: Vec<String>,
+    },
     Free {
         slot: Box<Slot>,
         why: Freed,
@@ -216,15 +232,16 @@ impl<'a> Pass<'a> {
             )];
         }
         let slots = self.world.slots.iter().filter(|slot| slot.pool_uid == pool.id.uid);
-        let holders: Vec<_> = slots.map(|slot| self.holder(slot, draft.entry.as_ref())).collect();
+        let mut holders: Vec<_> = slots.map(|slot| self.holder(slot, draft.entry.as_ref())).collect();
         if pool.deleting {
             return self.dissolve(pool, holders);
         }
 
         let members = draft.entry.as_ref().map_or(Vec::new(), |entry| self.members(entry));
         let mut ledger = self.ledger(draft, &members, &holders);
-        let held = self.hold(draft, &members, &mut ledger, selecting);
-        let window = draft.entry.as_ref().and_then(|entry| entry.shut_until(false, &mut self.clock));
+        let recovery = self.follow_recovery(draft, &members, &mut holders, &mut ledger);
+        let (held, proof) = self.hold(draft, &members, &mut ledger, selecting);
+        let window = draft.entry.as_ref().and_then(|entry| entry.shut_until(entry.any_mover(), &mut self.clock));
         let verdicts = match draft.settings().zip(draft.entry.as_ref()) {
             Some((settings, entry)) => {
                 let (slots, control_planes_down) =
@@ -247,12 +264,14 @@ impl<'a> Pass<'a> {
         let shut =
             window.flatten().map(|opens| Reason::OutsideWindow.because(format!("The next window opens at {opens}")));
         let held = held.into_iter().map(|held| held.reason.because(held.message));
-        let obstacles: Vec<_> = unhealthy.into_iter().chain(held).chain(shut).collect();
+        let obstacles: Vec<_> = unhealthy.into_iter().chain(held).chain(shut).chain(recovery.waiting.clone()).collect();
         let outlook = Outlook {
             members: &members,
             holders: &holders,
             verdicts: &verdicts,
             ledger: &ledger,
+            recovery: &recovery,
+            proof: &proof,
             obstacles: &obstacles,
             next_window: window.flatten(),
         };
@@ -263,17 +282,29 @@ impl<'a> Pass<'a> {
         let status = self.status(draft, &outlook);
         let mut steps: Vec<_> = self.status_step(pool, status).into_iter().collect();
         steps.extend(holders.iter().filter_map(|holder| self.take_back(holder.slot, draft.entry.as_ref())));
+        let target = draft.entry.as_ref().and_then(|entry| Some(&entry.target.as_ref()?.image));
         let grants = verdicts.iter().filter_map(|(member, verdict)| offer(draft.entry.as_ref()?, member, verdict));
-        let grants: Vec<_> = grants.take(GRANTS_PER_TURN).map(Step::Grant).collect();
+        let grants: Vec<_> = grants
+            .filter(|offer| !(recovery.unread && Some(&offer.image) == target))
+            .take(GRANTS_PER_TURN)
+            .map(Step::Grant)
+            .collect();
         steps.extend(holders.into_iter().filter_map(|holder| holder.step).chain(grants));
+        steps.extend(recovery.reads.into_iter().chain(proof.look));
         steps
     }
 
     /// Settles the entry's hold and good images. Returns the rules that hold the rollout.
-    fn hold(&mut self, draft: &mut Draft, members: &[Member], ledger: &mut Ledger, targets: &Targets) -> Vec<Held> {
+    fn hold(
+        &mut self,
+        draft: &mut Draft,
+        members: &[Member],
+        ledger: &mut Ledger,
+        targets: &Targets,
+    ) -> (Vec<Held>, Proof) {
         let (pool, settings) = (draft.pool, draft.settings());
-        let (mut held, mut cleared) = (Vec::new(), false);
-        let Some(entry) = &mut draft.entry else { return held };
+        let (mut held, mut cleared, mut proof) = (Vec::new(), false, Proof::default());
+        let Some(entry) = &mut draft.entry else { return (held, proof) };
         if let Some((settings, target)) = settings.zip(entry.target.as_ref()) {
             let rollout = Rollout { pool, settings, entry, target, ledger, targets };
             held = self.holds(&rollout);
@@ -285,17 +316,20 @@ impl<'a> Pass<'a> {
         }
         entry.hold = ledger.halt.as_ref().map(|_| Hold::Halted).or(entry.hold).or(held.first().map(|held| held.hold));
         entry.on_trial = ledger.halt.is_none() && ledger.canary.as_ref().is_some_and(|canary| !canary.passed);
-        good_images::follow(entry, members, ledger, &pool.rejected, cleared);
+        let does_work = |digest: &_| self.does_work(&pool.id.uid, digest, members, &mut proof);
+        good_images::follow(entry, members, ledger, &pool.rejected, cleared, does_work);
 
-        entry.retreat = retreat(pool, settings, entry, members, ledger);
-        held
+        let (retreat, nodes) = retreat(pool, settings, entry, members, ledger).unzip();
+        (entry.retreat, entry.retreating) = (retreat, nodes.unwrap_or_default());
+        (held, proof)
     }
 
     /// The queue's verdicts, with its grants held back until the health query has just said yes.
     fn pick<'q>(&mut self, pool: &Pool, mut queue: Queue<'q>) -> Vec<(&'q Member<'q>, Verdict)> {
         let mut verdicts = queue.verdicts();
         // An alert must stop neither the way back nor the cluster's growth on a proven image.
-        let proven = queue.entry.last_good.as_ref().map(Target::digest) == queue.entry.goal(true).map(Target::digest);
+        let proven =
+            queue.entry.last_good.as_ref().map(Target::digest) == queue.entry.goal(Who::JOINER).map(Target::digest);
         let is_checked = |member: &Member| queue.aims_at_target(member) && !(member.gated && proven);
         let mut checked = verdicts
             .iter_mut()
@@ -353,6 +387,6 @@ fn offer(entry: &Entry, member: &Member, verdict: &Verdict) -> Option<Offer> {
         node: member.node.id.name.clone(),
         node_uid: member.node.id.uid.clone(),
         claimed: member.node.claim.is_some(),
-        image: entry.goal(member.gated)?.image.clone(),
+        image: entry.goal(member.who())?.image.clone(),
     })
 }

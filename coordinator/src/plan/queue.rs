@@ -6,8 +6,8 @@ use bootc_shared::{
     image::Target,
     node::Node,
     report::{Phase, Reason},
-    slot::{Lane, Slot},
-    targets::{Entry, Hold},
+    slot::{Lane, Outcome, Slot},
+    targets::{Entry, Hold, Who},
 };
 
 use super::{good_images::vouches_for_target, ledger::Ledger, member::Member};
@@ -23,6 +23,8 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
     Updating,
+    /// It is updated, and keeps its slot for the workloads that it moved.
+    Recovering,
     UpToDate,
     Skipped,
     Contested,
@@ -33,6 +35,8 @@ pub enum Wait {
     NotStaged,
     /// Its agent reports a blocker.
     Deferred(Reason),
+    /// It holds a Ready pod of a workload that has not recovered from another node's drain.
+    WorkloadDegraded,
     BackingOff,
     NoFreeSlot,
     /// There is a slot, but nodes that are down for other reasons use up the budget.
@@ -54,6 +58,8 @@ impl Verdict {
         match self {
             Self::Grant(_) => Reason::WaitingForSlot,
             Self::Wait(wait) => match wait {
+                Wait::Recovering => Reason::WaitingForRecovery,
+                Wait::WorkloadDegraded => Reason::WorkloadDegraded,
                 Wait::NoFreeSlot => Reason::NoFreeSlot,
                 Wait::BudgetUsed => Reason::BudgetUsed,
                 Wait::OtherDomain => Reason::OtherDomain,
@@ -95,7 +101,7 @@ pub fn cap(lane: Lane, settings: &Settings, entry: &Entry, members: &[Member]) -
         Lane::Update => settings.max_unavailable.of(members.iter().filter(|member| !member.gated).count()),
         Lane::Join => {
             let proven =
-                entry.goal(true).map(|goal| goal.digest()) == entry.last_good.as_ref().map(|good| good.digest());
+                entry.goal(Who::JOINER).map(|goal| goal.digest()) == entry.last_good.as_ref().map(|good| good.digest());
             let tried = || entry.hold.is_none() && members.iter().any(vouches_for_target);
             settings.max_joining.of(members.len()).min(if proven || tried() { usize::MAX } else { 1 })
         }
@@ -112,8 +118,9 @@ impl<'a> Queue<'a> {
     pub fn verdicts(&mut self) -> Vec<(&'a Member<'a>, Verdict)> {
         let mut verdicts = Vec::with_capacity(self.members.len());
         let mut line = Vec::new();
+        let sheltering = BTreeSet::from_iter(self.ledger.degraded.iter().flat_map(|it| &it.deferred_nodes));
         for member in self.members {
-            match self.obstacle(member) {
+            match self.obstacle(member, &sheltering) {
                 Some(wait) => verdicts.push((member, Verdict::Wait(wait))),
                 None => line.push(member),
             }
@@ -170,11 +177,11 @@ impl<'a> Queue<'a> {
 
     /// As opposed to the last good image.
     pub fn aims_at_target(&self, member: &Member) -> bool {
-        self.entry.goal(member.gated).map(Target::digest) == self.entry.target.as_ref().map(Target::digest)
+        self.entry.goal(member.who()).map(Target::digest) == self.entry.target.as_ref().map(Target::digest)
     }
 
     fn has_staged_goal(&self, member: &Member) -> bool {
-        let goal = self.entry.goal(member.gated).map(|goal| &goal.image);
+        let goal = self.entry.goal(member.who()).map(|goal| &goal.image);
         let desires_goal = || {
             if goal == self.entry.target.as_ref().map(|target| &target.image) {
                 member.desires_target
@@ -186,9 +193,11 @@ impl<'a> Queue<'a> {
     }
 
     /// What keeps a node out of the line, most important first.
-    fn obstacle(&self, member: &Member) -> Option<Wait> {
+    fn obstacle(&self, member: &Member, sheltering: &BTreeSet<&String>) -> Option<Wait> {
         let aims_at_target = self.aims_at_target(member);
-        Some(if member.is_busy() {
+        Some(if member.slot.is_some_and(|slot| slot.awaits_recovery() && slot.outcome == Some(Outcome::Updated)) {
+            Wait::Recovering
+        } else if member.is_busy() {
             Wait::Updating
         } else if member.contested {
             Wait::Contested
@@ -198,7 +207,7 @@ impl<'a> Queue<'a> {
             Wait::Skipped
         } else if aims_at_target && self.ledger.has_failed(&member.node.id.uid) {
             Wait::Failed
-        } else if let Some(hold) = self.entry.hold_on(member.gated) {
+        } else if let Some(hold) = self.entry.hold_on(member.who()) {
             Wait::Held(hold)
         } else if member.signalled {
             Wait::Signalled
@@ -209,6 +218,8 @@ impl<'a> Queue<'a> {
         // When a window opens, the turn goes to the longest waiting, not to the first to notice.
         } else if !matches!(member.reason, Some(Reason::WaitingForSlot | Reason::OutsideWindow)) {
             member.reason.clone().map_or(Wait::NotStaged, Wait::Deferred)
+        } else if aims_at_target && !member.gated && sheltering.contains(&member.node.id.name) {
+            Wait::WorkloadDegraded
         } else if member.backing_off {
             Wait::BackingOff
         } else {

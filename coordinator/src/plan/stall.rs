@@ -14,7 +14,7 @@ use super::{
     member::{Member, waits_after_commit},
     memory::Fact,
     queue::{Verdict, Wait, is_other_outage},
-    status::{Outlook, explained},
+    status::{Outlook, explained, sheltering},
 };
 
 const NODE_DEGRADED: &str = "NodeDegraded";
@@ -24,31 +24,48 @@ pub type Stall = (String, String);
 
 impl Pass<'_> {
     pub(super) fn stall(&mut self, entry: &Entry, outlook: &Outlook) -> Option<Stall> {
-        none_left_can_go(outlook.verdicts).or_else(|| {
-            let (patience, stall) = nodes_in_the_way(entry, outlook, self.timers.agent_gone_after)?;
+        let overdue = outlook.recovery.waiting.as_ref().filter(|_| outlook.recovery.overdue);
+        let overdue = overdue.map(|cause| (cause.reason.to_string(), cause.message.clone()));
+        overdue.or_else(|| {
+            let in_the_way = || nodes_in_the_way(entry, outlook, self.timers.agent_gone_after);
+            let (patience, stall) = none_left_can_go(entry, outlook).or_else(in_the_way)?;
             self.has_lasted(Fact::Blocked { pool: entry.uid.clone() }, patience).then_some(stall)
         })
     }
 }
 
-/// Each node that is left has failed, or is deferred for a pod that will not go by itself.
-fn none_left_can_go(verdicts: &[(&Member, Verdict)]) -> Option<Stall> {
-    let (mut reason, mut stuck) = (None, Vec::new());
+/// Each node that is left has failed, or is deferred for a pod that will not go or come by itself.
+/// Any other fault may pass, so it is given time.
+fn none_left_can_go(entry: &Entry, &Outlook { verdicts, ledger, .. }: &Outlook) -> Option<(Duration, Stall)> {
+    let (mut reason, mut stuck, mut patience) = (None, Vec::new(), Duration::ZERO);
     for (member, verdict) in verdicts {
         match verdict {
             Verdict::Wait(Wait::Deferred(why @ (Reason::UnmanagedPod | Reason::DrainImpossible))) => {
                 reason.get_or_insert(why.to_string());
             }
+            Verdict::Wait(Wait::WorkloadDegraded) => _ = reason.get_or_insert(Reason::WorkloadDegraded.to_string()),
             Verdict::Wait(Wait::Failed) => {}
             Verdict::Wait(Wait::UpToDate | Wait::Skipped | Wait::Contested) => continue,
+            Verdict::Wait(Wait::Deferred(_) | Wait::NotStaged)
+                if let Some(why) = member.reason.as_ref().filter(|it| it.is_fault()) =>
+            {
+                reason.get_or_insert(why.to_string());
+                patience = entry.policy.usual_reboot_timeout();
+            }
             _ if member.is_released() => continue,
             _ => return None,
         }
-        stuck.push(*member);
+        stuck.push((*member, verdict));
     }
     (!stuck.is_empty()).then(|| {
-        let nodes = some_of(stuck.iter().map(|member| explained(member)));
-        (reason.unwrap_or(NODE_DEGRADED.to_owned()), format!("Every node that is left needs a person: {nodes}"))
+        let nodes = some_of(stuck.iter().map(|(member, verdict)| match verdict {
+            Verdict::Wait(Wait::WorkloadDegraded) => sheltering(member, ledger),
+            _ => explained(member),
+        }));
+        (
+            patience,
+            (reason.unwrap_or(NODE_DEGRADED.to_owned()), format!("Every node that is left needs a person: {nodes}")),
+        )
     })
 }
 
@@ -62,7 +79,7 @@ fn nodes_in_the_way(entry: &Entry, outlook: &Outlook, gone_after: Duration) -> O
     let held_up = |member: &Member| {
         let (name, unattended) = (&member.node.id.name, !(member.ready && member.has_agent));
         let overdue = holders.iter().any(|holder| holder.overdue && holder.slot.node_uid == member.node.id.uid);
-        let has_no_fix = |update: &Update| entry.goal(member.gated).is_none_or(|goal| goal.image == update.image);
+        let has_no_fix = |update: &Update| entry.goal(member.who()).is_none_or(|goal| goal.image == update.image);
         let advice = format!("Repair it, delete its Node, or run `kubectl bootc release {name}`.");
         if member.timed_out_on.is_some() && unattended {
             Some((true, (Reason::RebootTimedOut.to_string(), format!("{name} is not back from its reboot. {advice}"))))

@@ -15,12 +15,14 @@ use jiff::Timestamp;
 use super::{
     Pass, Step,
     entry::{Draft, Trouble},
+    good_images::Proof,
     holders::Holder,
     holds::named,
-    ledger::{Ledger, REJECTED},
+    ledger::{Ledger, REJECTED, is_for_crashes},
     member::Member,
     memory::Fact,
     queue::{Verdict, Wait, is_other_outage},
+    recovery::Recovery,
 };
 use crate::{pool::Pool, world::World};
 
@@ -35,6 +37,8 @@ pub struct Outlook<'a> {
     pub holders: &'a [Holder<'a>],
     pub verdicts: &'a [(&'a Member<'a>, Verdict)],
     pub ledger: &'a Ledger,
+    pub recovery: &'a Recovery,
+    pub proof: &'a Proof,
     pub obstacles: &'a [Cause],
     pub next_window: Option<Timestamp>,
 }
@@ -53,7 +57,7 @@ enum State {
 fn state(member: &Member, ledger: &Ledger) -> State {
     let failed = member.phase == Some(Phase::Failed)
         || member.is_stuck()
-        || (!member.runs_target && ledger.has_failed(&member.node.id.uid));
+        || ledger.failures.iter().any(|it| it.uid == member.node.id.uid && (!member.runs_target || is_for_crashes(it)));
     if member.is_released() || (member.skip && !member.runs_target && !member.is_busy()) {
         State::Skipped
     } else if failed || member.contested || member.reason.as_ref().is_some_and(Reason::is_fault) {
@@ -72,7 +76,7 @@ fn state(member: &Member, ledger: &Ledger) -> State {
 
 impl Pass<'_> {
     pub(super) fn status(&mut self, draft: &Draft, outlook: &Outlook) -> PoolStatus {
-        let Outlook { members, holders, verdicts, ledger, next_window, .. } = *outlook;
+        let Outlook { members, holders, ledger, recovery, proof, next_window, .. } = *outlook;
         let (pool, before, entry) = (draft.pool, &draft.pool.status, draft.entry.as_ref());
         let states: Vec<_> = members.iter().map(|member| state(member, ledger)).collect();
         let count = |wanted| states.iter().filter(|state| **state == wanted).count();
@@ -90,6 +94,9 @@ impl Pass<'_> {
         let deployed = target.is_some()
             && updated + skipped == members.len()
             && holders.is_empty()
+            // Whoever waits for the end of a rollout should find its verdict on the image there too.
+            && !recovery.unread
+            && (!proof.pending || before.deployed_digest == target)
             && !members.iter().any(|member| member.is_busy() && !member.is_released());
         let unusable = draft.is_unusable();
         let up_to_date = deployed && !unusable && !draft.pending;
@@ -102,7 +109,9 @@ impl Pass<'_> {
         progress.extend((skipped > 0).then(|| format!(", {skipped} skipped")));
         let obstacles = if up_to_date { &[] } else { outlook.obstacles };
         progress.extend(obstacles.iter().map(|obstacle| format!(". {}", obstacle.message)));
-        progress.extend(waits(members, holders, verdicts).iter().map(|wait| format!(". {wait}")));
+        progress.extend(waits(outlook).iter().map(|wait| format!(". {wait}")));
+        let doubt = proof.doubt.as_ref().filter(|_| up_to_date);
+        progress.extend(doubt.map(|doubt| format!(". The image is not known to be good: {doubt}")));
         let all_blocked = self.all_blocked_by_budgets(members, holders);
         let pace = match () {
             () if up_to_date => "AllUpdated",
@@ -164,6 +173,8 @@ impl Pass<'_> {
             failures: ledger.failures.clone(),
             halt_reason: ledger.halt.clone(),
             earlier_halts: ledger.earlier_halts.clone(),
+            // With no node left to defer, there is no point in following them.
+            degraded_workloads: if deployed { Vec::new() } else { ledger.degraded.clone() },
             target_since: ledger.target_since,
             next_window_time: next_window,
             canary: ledger.canary.clone(),
@@ -201,7 +212,7 @@ impl Pass<'_> {
 }
 
 /// What slows the rollout, each with its culprits.
-fn waits(members: &[Member], holders: &[Holder], verdicts: &[(&Member, Verdict)]) -> Vec<String> {
+fn waits(&Outlook { members, holders, verdicts, ledger, .. }: &Outlook) -> Vec<String> {
     let name = |member: &Member| member.node.id.name.clone();
     let budget_used = verdicts.iter().any(|(_, verdict)| *verdict == Verdict::Wait(Wait::BudgetUsed));
     let down = members.iter().filter(|_| budget_used).filter_map(|member| {
@@ -217,6 +228,7 @@ fn waits(members: &[Member], holders: &[Holder], verdicts: &[(&Member, Verdict)]
     });
     let deferred = verdicts.iter().filter_map(|(member, verdict)| match verdict {
         Verdict::Wait(Wait::Deferred(reason)) => Some(format!("{} ({reason})", name(member))),
+        Verdict::Wait(Wait::WorkloadDegraded) => Some(sheltering(member, ledger)),
         Verdict::Wait(Wait::ControlPlane) => {
             Some(format!("{} (another control-plane node is down or updating)", name(member)))
         }
@@ -230,6 +242,7 @@ fn waits(members: &[Member], holders: &[Holder], verdicts: &[(&Member, Verdict)]
         ("Unavailable nodes use up maxUnavailable", some_of(down)),
         ("Slots overdue", some_of(overdue)),
         ("Drains blocked", some_of(blocked)),
+        ("Not recovered in time", some_of(ledger.degraded.iter().map(|it| it.baseline.workload.to_string()))),
         ("Deferred", some_of(deferred)),
         ("No agent", some_of(agentless.map(name))),
     ];
@@ -238,6 +251,13 @@ fn waits(members: &[Member], holders: &[Holder], verdicts: &[(&Member, Verdict)]
 
 fn is_blocked_by_budget(member: &Member) -> bool {
     member.reason == Some(Reason::PdbBlocked)
+}
+
+pub fn sheltering(member: &Member, ledger: &Ledger) -> String {
+    let name = &member.node.id.name;
+    let workloads = ledger.degraded.iter().filter(|degraded| degraded.deferred_nodes.contains(name));
+    let workloads = some_of(workloads.map(|degraded| degraded.baseline.workload.to_string()));
+    format!("{name} ({}: it holds a Ready pod of {workloads})", Reason::WorkloadDegraded)
 }
 
 pub fn explained(member: &Member) -> String {
@@ -270,6 +290,9 @@ fn fault(draft: &Draft, world: &World, ledger: &Ledger, faulty: &[&Member]) -> O
                     if draft.entry.as_ref().is_some_and(|entry| entry.retreat == Some(Retreat::Halted)) =>
                 {
                     format!(" The return to {} has stopped too, after maxFailures.", good.image)
+                }
+                Some(Some(good)) if draft.entry.as_ref().is_some_and(|entry| !entry.retreating.is_empty()) => {
+                    format!(" The nodes where they crash return to {}.", good.image)
                 }
                 Some(Some(good)) => format!(" Nodes return to {}.", good.image),
                 Some(None) => " No good image is known for nodes to return to.".to_owned(),

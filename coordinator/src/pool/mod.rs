@@ -20,6 +20,8 @@ use serde_json::Value;
 
 use crate::prometheus::Query;
 
+pub const DEFAULT_RECOVERY_TIMEOUT: Duration = Duration::from_secs(600);
+
 #[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
 #[serde(from = "Raw<Value, Value>")]
 pub struct Pool {
@@ -60,6 +62,7 @@ pub struct Settings {
     pub max_failures: usize,
     pub min_age: Duration,
     pub settle: Duration,
+    pub recovery_timeout: Duration,
     pub topology_key: Option<String>,
     pub after: Vec<String>,
     pub canary: Option<Canary>,

@@ -12,7 +12,7 @@ use bootc_shared::{
     window::Window,
 };
 
-use super::{Canary, Cap, Settings};
+use super::{Canary, Cap, DEFAULT_RECOVERY_TIMEOUT, Settings};
 use crate::prometheus::Query;
 
 impl TryFrom<PoolSpec> for Settings {
@@ -75,6 +75,7 @@ impl TryFrom<PoolSpec> for Settings {
             max_failures: count("rollout.maxFailures", rollout.max_failures, 2)?.max(1) as usize,
             min_age: duration("image.minAge", spec.image.min_age)?.unwrap_or_default(),
             settle: duration("rollout.settle", rollout.settle)?.unwrap_or_default(),
+            recovery_timeout: recovery_timeout(rollout.recovery_timeout)?,
             topology_key: names_of(
                 "rollout.topologyKey",
                 topology_key,
@@ -105,6 +106,7 @@ fn policy(spec: PoolSpec) -> Result<Policy, String> {
     let on_drain_timeout = drain.on_timeout.unwrap_or_default();
     Ok(Policy {
         yields_to_refusals: on_drain_timeout == OnDrainTimeout::Retry && rollout.drain_timeout_seconds.is_none(),
+        awaits_recovery: !recovery_timeout(rollout.recovery_timeout)?.is_zero(),
         drain_timeout_seconds: count(
             "rollout.drainTimeoutSeconds",
             rollout.drain_timeout_seconds,
@@ -137,8 +139,13 @@ fn policy(spec: PoolSpec) -> Result<Policy, String> {
         before_drain: names_of("hooks.beforeDrain", hooks.before_drain, is_label_name, hook)?,
         after_boot: names_of("hooks.afterBoot", hooks.after_boot, is_label_name, hook)?,
         roll_back_node: rollback.node.unwrap_or(true),
-        watchdog: rollback.watchdog.unwrap_or(false),
+        // Whoever turns rollbacks off wants to find the node as it failed.
+        watchdog: rollback.watchdog.or(rollback.node).unwrap_or(true),
     })
+}
+
+fn recovery_timeout(text: Option<String>) -> Result<Duration, String> {
+    Ok(duration("rollout.recoveryTimeout", text)?.unwrap_or(DEFAULT_RECOVERY_TIMEOUT))
 }
 
 pub fn at<E: std::fmt::Display>(field: &str) -> impl Fn(E) -> String {
@@ -229,6 +236,18 @@ mod tests {
         assert_eq!((settings.max_unavailable, settings.max_joining), (Cap::Nodes(1), Cap::Percent(100)));
         assert_eq!((settings.count_other_outages, settings.max_failures), (true, 2));
         assert_eq!((settings.policy.drain_timeout_seconds, settings.policy.reboot_timeout_seconds), (1800, 1200));
+    }
+
+    #[test]
+    fn the_watchdog_is_on_unless_rollbacks_are_off() {
+        for (rollback, on) in [
+            (json!({}), true),
+            (json!({"watchdog": false}), false),
+            (json!({"node": false}), false),
+            (json!({"node": false, "watchdog": true}), true),
+        ] {
+            assert_eq!(settings(json!({"rollback": rollback})).unwrap().policy.watchdog, on, "{rollback}");
+        }
     }
 
     #[test]

@@ -3,9 +3,10 @@
 use bootc_shared::{
     api::{Id, Objects, View},
     node::Node,
-    pool::PoolStatus,
+    pool::{DegradedWorkload, PoolStatus},
     text::one_line,
     time::whole_seconds,
+    workload::Baseline,
 };
 use jiff::Timestamp;
 use kube::Client;
@@ -70,6 +71,16 @@ pub fn of_pool(pool: &Id, before: &PoolStatus, after: &PoolStatus) -> Vec<Transi
         .filter(|fault| condition(before, "Degraded").is_none_or(|old| old.reason != fault.reason))
     {
         transitions.push(event(&fault.reason, true, fault.message));
+    }
+    for DegradedWorkload { baseline: Baseline { workload, .. }, .. } in &after.degraded_workloads {
+        if before.degraded_workloads.iter().all(|old| old.baseline.workload != *workload) {
+            let message = format!("{workload} has not recovered from a drain within rollout.recoveryTimeout.");
+            let mut told = event("WorkloadDegraded", true, message);
+            if let Transition::Event(event) = &mut told {
+                event.occasion.push_str(&workload.uid);
+            }
+            transitions.push(told);
+        }
     }
     let failed =
         after.failures.iter().filter(|failure| moved || before.failures.iter().all(|old| old.uid != failure.uid));

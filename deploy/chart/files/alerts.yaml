@@ -77,7 +77,7 @@ groups:
       - alert: BootcRolloutStalled
         expr: |
           max by (namespace, pool) (
-            max_over_time(bootc_rollout_pool_condition{type="Reconciling", reason=~"RolloutInProgress|PDBBlocked|HealthCheckFailed"}[2m])
+            max_over_time(bootc_rollout_pool_condition{type="Reconciling", reason=~"RolloutInProgress|WaitingForRecovery|PDBBlocked|HealthCheckFailed"}[2m])
             or
             max_over_time(bootc_rollout_pool_condition{type="Stalled", reason!~"RolloutHalted|TagResolutionError"}[2m])
           ) == 1

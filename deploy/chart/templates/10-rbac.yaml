@@ -32,9 +32,10 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [bootcnodepools.node.bootc.dev]
     verbs: [get, patch]
-  # To see whether bootc-operator is running before taking over its CRD.
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- end }}
+  # Whether an image runs pods, and whether the workloads that a drain moved have recovered.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
   # `patch` is for the finalizer; the coordinator never writes a pool's spec.
   - {apiGroups: [node.bootc.dev], resources: [bootcnodepools], verbs: [list, watch, patch]}
   - {apiGroups: [node.bootc.dev], resources: [bootcnodepools/status], verbs: [patch]}
@@ -79,6 +80,8 @@ rules:
   # Whether an evicted pod would be replaced, and which volumes belong to the pods that stay.
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+  # How many Ready pods a workload has before the drain.
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
 ---
 {{ include "bootc.binding" (list . "ClusterRole" "bootc-agent" "" "bootc-agent") }}
 ---

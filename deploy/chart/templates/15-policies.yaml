@@ -74,7 +74,7 @@ spec:
         'bootc.dev/node-uid' in oldObject.metadata.?labels.orValue({}) &&
         oldObject.spec.?holderIdentity.orValue('') in {{ $tokenNodes }}
     {{- include "bootc.rule" $metadata | nindent 4 }}
-    {{- include "bootc.rule" (list "an agent may not change this annotation" "metadata.?annotations" "bootc.dev/fenced" "bootc.dev/outcome" "bootc.dev/image" "bootc.dev/excused") | nindent 4 }}
+    {{- include "bootc.rule" (list "an agent may not change this annotation" "metadata.?annotations" "bootc.dev/fenced" "bootc.dev/outcome" "bootc.dev/image" "bootc.dev/workloads" "bootc.dev/excused") | nindent 4 }}
     {{- include "bootc.rule" (list "an agent may not change this part of the spec" "?spec" "renewTime") | nindent 4 }}
     - message: an agent may not excuse itself
       reason: Forbidden

@@ -3,6 +3,7 @@
 mod error;
 mod objects;
 mod secret;
+pub mod workloads;
 
 use std::{collections::BTreeMap, fmt::Debug};
 

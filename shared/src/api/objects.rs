@@ -126,6 +126,11 @@ impl<T: View> Objects<T> {
 
     /// A list of the selection, which is consistent unless that is [`Self::cached`].
     pub async fn list(&self) -> Result<Vec<T>, ApiError> {
+        self.list_where(|_| true).await
+    }
+
+    /// The same, for what no selector can say. The others are dropped page by page.
+    pub async fn list_where(&self, keep: impl Fn(&T) -> bool) -> Result<Vec<T>, ApiError> {
         let mut params = ListParams {
             label_selector: self.selection.label_selector.clone(),
             field_selector: self.selection.field_selector.clone(),
@@ -138,7 +143,7 @@ impl<T: View> Objects<T> {
         let mut views = Vec::new();
         loop {
             let page = call(format!("list {}", T::PLURAL), self.api.list(&params)).await?;
-            views.extend(page.items.into_iter().map(|wire| wire.view));
+            views.extend(page.items.into_iter().map(|wire| wire.view).filter(&keep));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(views);

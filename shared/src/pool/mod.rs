@@ -7,7 +7,7 @@ use kube::CustomResource;
 pub use schema::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use status::{CanaryStatus, EarlierHalt, NodeFailure, PoolCondition, PoolStatus};
+pub use status::{CanaryStatus, DegradedWorkload, EarlierHalt, NodeFailure, PoolCondition, PoolStatus};
 
 use crate::labels::Selector;
 
@@ -128,6 +128,10 @@ pub struct RolloutSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::duration")]
     pub settle: Option<String>,
+    /// How long a slot is kept for the workloads that its drain moved to be Ready again. Default 10m; 0s is no wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    pub recovery_timeout: Option<String>,
     /// The rollout halts when this many nodes have failed on a digest. Default 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::at_least_one")]
@@ -281,7 +285,7 @@ pub struct HooksSpec {
 pub struct RollbackSpec {
     /// A node that fails verification goes back to its previous deployment. Default true.
     pub node: Option<bool>,
-    /// The host goes back by itself unless the agent confirms the update within the reboot timeout. Default false.
+    /// The host goes back by itself unless the agent confirms the update within the reboot timeout. Default true, unless node is false.
     pub watchdog: Option<bool>,
     /// On a halt, updated nodes return to the last good image. Default false.
     pub pool: Option<bool>,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::stored::is_default;
+use crate::{stored::is_default, workload::Baseline};
 
 /// The state of the pool's rollout.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +61,9 @@ pub struct PoolStatus {
     /// The last 100 digests that were halted when they ceased to be the target. Each is halted again if it comes back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier_halts: Vec<EarlierHalt>,
+    /// Up to 200 workloads that did not recover from a drain within rollout.recoveryTimeout, and still have not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub degraded_workloads: Vec<DegradedWorkload>,
     /// The last value of the bootc.dev/retry annotation that was acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_retry: Option<String>,
@@ -68,6 +71,16 @@ pub struct PoolStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<PoolCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DegradedWorkload {
+    #[serde(flatten)]
+    pub baseline: Baseline,
+    /// The nodes that wait because they hold its other Ready pods. A node is listed under one workload only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferred_nodes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -33,7 +33,7 @@ impl Host {
         if let Some(staged) = status.staged.take().filter(|staged| staged.locked == Some(false)) {
             status.rollback = status.booted.replace(staged);
         }
-        self.view.replace(booted(status));
+        self.view.replace(HostView { watchdog: self.view().watchdog, ..booted(status) });
     }
 }
 
@@ -93,6 +93,8 @@ impl Machine for Host {
                 system.stopping = true;
                 self.going_down.notify_one();
             }
+            HostAction::Arm(arming) => (view.watchdog.armed, view.watchdog.present) = (Some(arming.clone()), true),
+            HostAction::Disarm => view.watchdog = Default::default(),
             other => bail!("a good update does not need {other}"),
         }
         Ok(())

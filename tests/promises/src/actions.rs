@@ -5,7 +5,7 @@ use std::fmt;
 use crate::Actor;
 use crate::HostEvent;
 use crate::objects::{Machine, Slot};
-use crate::timeline::Timeline;
+use crate::timeline::{Eviction, Timeline};
 use crate::track::{Moment, Track};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub fn all(timeline: &Timeline) -> Vec<Action<'_>> {
             }
         }
     }
-    for (when, node, pod) in &timeline.evictions {
+    for Eviction { when, node, pod, .. } in &timeline.evictions {
         actions.push(Action { when: *when, node, act: Act::Evict { pod } });
     }
     for (node, events) in &timeline.hosts {

@@ -41,6 +41,7 @@ pub enum Event {
     Evicted {
         node: String,
         pod: String,
+        granted: bool,
     },
 }
 
@@ -53,6 +54,7 @@ pub enum Kind {
     Pool,
     /// The ConfigMap `bootc-targets`.
     Targets,
+    Pod,
 }
 
 /// Who made a write.
@@ -157,7 +159,7 @@ impl History {
     /// The pods, as `namespace/name`, that the agent on `node` tried to evict.
     pub fn evictions(&self, node: &str) -> impl Iterator<Item = (Timestamp, &str)> {
         self.entries.iter().filter_map(move |entry| match &entry.event {
-            Event::Evicted { node: name, pod } if name == node => Some((entry.at, pod.as_str())),
+            Event::Evicted { node: name, pod, .. } if name == node => Some((entry.at, pod.as_str())),
             _ => None,
         })
     }

@@ -1,4 +1,4 @@
-//! Checks the promises P1 to P10 over a whole recorded history, not only its end.
+//! Checks the promises P1 to P14 over a whole recorded history, not only its end.
 //!
 //! The checker is pure and shares no code with the product: it knows only the public formats.
 //! Each module under `checks` says what its check covers and what it cannot see.
@@ -18,6 +18,7 @@ mod checks;
 mod history;
 mod marks;
 mod objects;
+mod pods;
 mod report;
 mod timeline;
 mod track;

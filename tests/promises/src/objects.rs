@@ -21,7 +21,7 @@ const SIGNAL_CONDITIONS: [&str; 3] = ["DisruptionReason", "InstanceTerminating",
 
 pub type Strings = BTreeMap<String, String>;
 
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
@@ -30,7 +30,7 @@ fn number(value: &Value) -> Option<u64> {
     value.as_u64().or_else(|| value.as_str()?.trim().parse().ok())
 }
 
-fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -39,7 +39,7 @@ fn strings(value: &Value) -> Strings {
     entries.map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
-fn is_true(object: &Value, condition: &str) -> bool {
+pub fn is_true(object: &Value, condition: &str) -> bool {
     items(&object["status"]["conditions"]).iter().any(|c| c["type"] == condition && c["status"] == "True")
 }
 
@@ -222,6 +222,11 @@ pub struct Pool {
     /// The UIDs in `status.canary.nodes`, until the canary has passed or the rollout has halted.
     pub canaries: Vec<String>,
     pub next_window: Option<Timestamp>,
+    /// For its failures, and not by a rejection.
+    pub halted: bool,
+    pub observed_retry: String,
+    /// The UIDs of the controllers in `status.degradedWorkloads`.
+    pub degraded: Vec<String>,
 }
 
 impl Pool {
@@ -234,6 +239,9 @@ impl Pool {
             target_digest: text(&status["targetDigest"]),
             failures: items(&status["failures"]).iter().map(|f| text(&f["uid"])).collect(),
             canaries: items(&status["canary"]["nodes"]).iter().filter(|_| on_trial).map(text).collect(),
+            halted: status["haltReason"].as_str().is_some_and(|why| !why.contains("bootc.dev/rejected")),
+            observed_retry: text(&status["observedRetry"]),
+            degraded: items(&status["degradedWorkloads"]).iter().map(|it| text(&it["controller"])).collect(),
             next_window: text(&status["nextWindowTime"]).parse().ok(),
         }
     }
@@ -266,7 +274,8 @@ impl Pool {
     }
 
     pub fn has_watchdog(&self) -> bool {
-        self.spec["rollback"]["watchdog"] == true
+        let rollback = &self.spec["rollback"];
+        rollback["watchdog"].as_bool().or(rollback["node"].as_bool()).unwrap_or(true)
     }
 }
 
@@ -295,6 +304,8 @@ pub struct Target {
     last_good: Vec<String>,
     previous_good: Vec<String>,
     pub hold: Option<String>,
+    /// The UIDs of the Nodes that may try once more.
+    pub excused: Vec<String>,
     /// After how many seconds a stale node is admitted anyway.
     pub admit_after: Option<i64>,
 }
@@ -322,6 +333,7 @@ impl Target {
             last_good: digests(&pool["lastGood"]),
             previous_good: digests(&pool["previousGood"]),
             hold: pool["hold"].as_str().map(str::to_owned),
+            excused: items(&pool["excused"]).iter().map(text).collect(),
             admit_after: policy["joinTimeoutSeconds"].as_i64().filter(|_| policy["admitOnTimeout"] == true),
         }
     }

@@ -21,9 +21,13 @@ pub enum Promise {
     P8,
     P9,
     P10,
+    P11,
+    P12,
+    P13,
+    P14,
 }
 
-const PROMISES: [(Promise, &str); 10] = [
+const PROMISES: [(Promise, &str); 14] = [
     (Promise::P1, "no cordon, drain or reboot without a slot"),
     (Promise::P2, "slots and unavailable nodes stay within the cap"),
     (Promise::P3, "time alone never frees an accepted slot"),
@@ -34,6 +38,10 @@ const PROMISES: [(Promise, &str); 10] = [
     (Promise::P8, "a bad image costs few nodes, and no node loops"),
     (Promise::P9, "a deferred node holds up nobody"),
     (Promise::P10, "we block no deletion and leave nothing behind"),
+    (Promise::P11, "no pod is ended that nothing would bring back"),
+    (Promise::P12, "a slot is kept until its workloads have recovered"),
+    (Promise::P13, "a rejected or halted image stays so"),
+    (Promise::P14, "an agent evicts only the pods of its node"),
 ];
 
 #[derive(Clone, Debug)]

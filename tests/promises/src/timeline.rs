@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::objects::{Machine, Pool, Slot, Target, is_report};
+use crate::pods::Pod;
 use crate::track::{Moment, Track};
 use crate::{Actor, Deployment, Entry, Event, History, HostEvent, Kind};
 
@@ -19,10 +20,19 @@ pub struct Timeline {
     pub pools: BTreeMap<String, Track<Pool>>,
     pub targets: Track<Vec<Target>>,
     pub hosts: BTreeMap<String, Vec<(Moment, HostEvent)>>,
-    /// The node and the pod.
-    pub evictions: Vec<(Moment, String, String)>,
+    /// By `namespace/name`.
+    pub pods: BTreeMap<String, Track<Pod>>,
+    pub evictions: Vec<Eviction>,
     pub leader_renewals: Vec<Moment>,
     times: Vec<Timestamp>,
+}
+
+pub struct Eviction {
+    pub when: Moment,
+    /// That of the agent that asked.
+    pub node: String,
+    pub pod: String,
+    pub granted: bool,
 }
 
 impl Timeline {
@@ -43,8 +53,8 @@ impl Timeline {
             Event::Host { node, what } => {
                 return self.hosts.entry(node.clone()).or_default().push((when, what.clone()));
             }
-            Event::Evicted { node, pod } => {
-                return self.evictions.push((when, node.clone(), pod.clone()));
+            Event::Evicted { node, pod, granted } => {
+                return self.evictions.push(Eviction { when, node: node.clone(), pod: pod.clone(), granted: *granted });
             }
         };
         match kind {
@@ -74,6 +84,10 @@ impl Timeline {
                 let track = self.pools.entry(pool.meta.uid.clone()).or_default();
                 track.push(when, by, exists.then_some(pool));
             }
+            Kind::Pod => {
+                let pod = Pod::read(object);
+                self.pods.entry(pod.name.clone()).or_default().push(when, by, exists.then_some(pod));
+            }
             Kind::Targets => self.targets.push(when, by, exists.then(|| Target::read_all(object))),
         }
     }
@@ -99,6 +113,12 @@ impl Timeline {
     /// The Node that `slot` was granted to, unless it is gone or has been replaced.
     pub fn holder(&self, slot: &Slot, now: Moment) -> Option<&Machine> {
         self.node(&slot.holder, now).filter(|node| node.meta.uid == slot.node_uid)
+    }
+
+    /// The pool that the node says it is in.
+    pub fn pool_of(&self, node: &str, now: Moment) -> Option<&Track<Pool>> {
+        let name = self.node(node, now)?.pool()?;
+        self.pools.values().find(|track| track.at(now).is_some_and(|pool| pool.meta.name == name))
     }
 
     pub fn claim_of(&self, node: &Machine) -> Option<&Track<Machine>> {

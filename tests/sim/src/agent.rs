@@ -13,6 +13,7 @@ use bootc_shared::{
     names,
     node::{Node, Ours},
     report::Reason,
+    slot::SlotChange,
     stored::Stored,
     targets::Membership,
     time::after,
@@ -66,6 +67,7 @@ impl Deed {
                 Action::Host(action) => action.to_string(),
                 Action::Slot(slot, change) => format!("{change:?} {}", slot.id.name),
                 Action::PatchClaim(patch) => format!("patches its claim: {}", patch["metadata"]["annotations"]),
+                Action::NoteWorkloads(..) => "notes its workloads".to_owned(),
                 Action::Evict(_) => "evicts".to_owned(),
                 Action::ReadFinalizeLog { .. } => "reads the journal".to_owned(),
             },
@@ -173,6 +175,10 @@ impl Cluster {
                 Action::Slot(slot, change) => lands && self.api.change_slot(&slot.id, change.clone(), now).is_ok(),
                 Action::PatchClaim(patch) => {
                     lands && claim.as_ref().is_some_and(|claim| self.api.patch_claim(claim, patch).is_ok())
+                }
+                Action::NoteWorkloads(slot, owners) => {
+                    let all = slot.workloads.iter().cloned().chain(owners.iter().map(|it| self.baseline(it))).collect();
+                    lands && self.api.change_slot(&slot.id, SlotChange::NoteWorkloads(all), now).is_ok()
                 }
                 Action::Evict(_) => self.evict(index, node, fate),
                 Action::ReadFinalizeLog { .. } => {

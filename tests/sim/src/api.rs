@@ -165,6 +165,7 @@ impl Api {
     pub fn change_slot(&mut self, id: &Id, change: SlotChange, now: Timestamp) -> Result<Arc<Slot>, Refused> {
         self.patch(id, |slot: &mut Slot| match change {
             SlotChange::Renew => slot.renewed = Some(now),
+            SlotChange::NoteWorkloads(all) => (slot.workloads, slot.renewed) = (all, Some(now)),
             SlotChange::Fence => (slot.fenced, slot.renewed) = (true, Some(now)),
             SlotChange::Retarget(image) => {
                 (slot.image, slot.fenced, slot.excused, slot.renewed) = (Some(image), false, None, Some(now));

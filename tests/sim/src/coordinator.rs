@@ -87,6 +87,8 @@ fn hash_step(step: &Step, state: &mut impl Hasher) {
         Step::ReadHolder(slot) => slot.hash(state),
         Step::ConfirmNode(node) => node.hash(state),
         Step::Excuse(slot, why) => (slot, why).hash(state),
+        Step::ReadWorkloads { scope, baselines, .. } => (scope, baselines).hash(state),
+        Step::LookForWork { pool, trial, updated, .. } => (pool, trial, updated).hash(state),
         Step::Free { slot, why } => (slot, why).hash(state),
         Step::StandIn { node, ours, .. } => (node, ours).hash(state),
     }
@@ -112,8 +114,8 @@ impl Coordinator {
     pub fn only_reports(&self) -> bool {
         let Some(Step::SetStatus(pool, new)) = self.next_step() else { return false };
         self.world.pools.get(&pool.uid).map(|pool| &pool.status).is_some_and(|old| {
-            (&old.target_digest, &old.failures, &old.halt_reason)
-                == (&new.target_digest, &new.failures, &new.halt_reason)
+            (&old.target_digest, &old.failures, &old.halt_reason, &old.degraded_workloads)
+                == (&new.target_digest, &new.failures, &new.halt_reason, &new.degraded_workloads)
         })
     }
 
@@ -314,6 +316,18 @@ impl Cluster {
             Step::Excuse(slot, why) => {
                 world.slots.put(self.send(fate, |api| api.change_slot(&slot, SlotChange::Excuse(why), now))?);
             }
+            Step::ReadWorkloads { scope, baselines, .. } => {
+                for baseline in baselines {
+                    let standing = self.standing(&baseline.workload);
+                    self.witness_standing(&scope, &standing);
+                    let found = Some(standing).filter(|_| fate == Fate::Normal).ok_or("no answer".to_owned());
+                    memory.note_workload(&scope, &baseline, found, now);
+                }
+            }
+            Step::LookForWork { pool, trial, updated, .. } => {
+                let found = Some(self.work_on(&updated)).filter(|_| fate == Fate::Normal).ok_or("no answer".to_owned());
+                memory.note_work(pool, trial, found, now);
+            }
             Step::Free { slot, why } => {
                 let existed = self.api.slots.get(&slot.id.name).is_some_and(|it| it.id == slot.id);
                 let deleted = self.request(fate, |api| api.delete::<Slot>(&slot.id));
@@ -379,6 +393,8 @@ fn describe(step: &Step) -> String {
         Step::ReadHolder(slot) => format!("reads {}", slot.node),
         Step::ConfirmNode(node) => format!("reads {}", node.name),
         Step::Excuse(slot, why) => format!("excuses {}: {why:?}", slot.name),
+        Step::ReadWorkloads { scope, .. } => format!("reads the workloads of {scope}"),
+        Step::LookForWork { updated, .. } => format!("looks for a Ready pod on {updated:?}"),
         Step::Free { slot, why } => format!("frees {} of {}: {why:?}", slot.id.name, slot.node_uid),
         Step::StandIn { node, why, .. } => format!("stands in for {}: {why}", node.id.name),
     }

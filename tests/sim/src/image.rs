@@ -15,11 +15,14 @@ pub enum Image {
     NeverReady,
     UnitFails,
     FinalizeFails,
+    /// The node is Ready, and its workload is not.
+    CrashesPods,
 }
 
 impl Image {
     pub const GOOD: [Self; 4] = [Self::A, Self::B, Self::C, Self::D];
-    pub const BAD: [Self; 5] = [Self::NoBoot, Self::NoKubelet, Self::NeverReady, Self::UnitFails, Self::FinalizeFails];
+    pub const BAD: [Self; 6] =
+        [Self::NoBoot, Self::NoKubelet, Self::NeverReady, Self::UnitFails, Self::FinalizeFails, Self::CrashesPods];
 
     pub fn of(digest: &Digest) -> Self {
         Self::all().find(|image| image.pinned().digest == *digest).expect("no other digest is ever published")
@@ -39,6 +42,11 @@ impl Image {
 
     pub fn is_bad(self) -> bool {
         Self::BAD.contains(&self)
+    }
+
+    /// Whether its node can tell by itself that it is bad.
+    pub fn fails_verification(self) -> bool {
+        self.is_bad() && self != Self::CrashesPods
     }
 
     pub fn runs_pods(self) -> bool {

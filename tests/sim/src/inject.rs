@@ -44,6 +44,7 @@ impl Cluster {
                     self.api.pools.get(&pool.name).is_some_and(|pool| !pool.deleting)
                         && match fault {
                             OnPool::TagMoves(Image::UnitFails) if !self.setup().pools[index].checks_health() => false,
+                            OnPool::TagMoves(Image::CrashesPods) if !self.setup().pods_serve => false,
                             OnPool::TagMoves(image) => image != pool.image,
                             OnPool::CapChanges(cap) => pool.caps.last() != Some(&cap),
                             _ => true,
@@ -175,11 +176,11 @@ impl Cluster {
             Cordoned if !on && !machine.witness.on_node.is_on(Field::Cordon) => {}
             Cordoned => self.set_by_hand(index, Field::Cordon, on),
             ProtectionRemoved => self.set_by_hand(index, machine.protection()[0], false),
-            PodArrives => self.machine(index).pod = Some(machine.workload()),
+            PodArrives => self.place_pod(index, machine.workload()),
             PodBlocks => {
                 let mut pod = machine.workload();
                 pod.do_not_disrupt = on.then(|| "true".to_owned()).or(pod.do_not_disrupt);
-                self.machine(index).pod = Some(pod);
+                self.place_pod(index, pod);
             }
             RebootedByHand => self.go_down(index, true),
             RolledBackByHand => {

@@ -20,5 +20,6 @@ mod setup;
 pub mod soak;
 #[cfg(test)]
 mod tests;
+mod workload;
 
 pub use promises::{Breach, Promise};

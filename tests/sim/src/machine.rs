@@ -10,7 +10,7 @@ use bootc_shared::{
     names::GATE_TAINT,
     node::{ClaimRef, Node, Ours, Taint},
     owned::Field,
-    pod::Pod,
+    pod::{Controller, Pod},
     record::Record,
     stored::Stored,
     time::after,
@@ -26,6 +26,7 @@ use crate::{
     image::Image,
     promises::MachineWitness,
     setup::{CONDITION, CONTROL_PLANE, MachineSetup, Stubborn, ZONE, pool_name},
+    workload,
 };
 
 /// How long a silent node stays Ready.
@@ -55,6 +56,7 @@ pub enum Chore {
     GoDown,
     ComeUp,
     PostStatus,
+    StartPod,
     EndPod,
     AnswerHook,
     Watchdog,
@@ -80,7 +82,11 @@ impl Machine {
     pub fn workload(&self) -> Pod {
         let blocking = self.setup.stubborn == Some(Stubborn::BlockingPod);
         let do_not_disrupt = blocking.then(|| "true".to_owned());
-        Pod { id: id("web", "web"), namespace: "default".into(), do_not_disrupt, ..Pod::default() }
+        let controller = match self.setup.stubborn {
+            Some(Stubborn::BarePod) => Controller::None,
+            _ => Controller::Other(workload::of_pool(self.setup.pool)),
+        };
+        Pod { id: id("web", "web"), namespace: "default".into(), do_not_disrupt, controller, ..Pod::default() }
     }
 }
 
@@ -181,6 +187,7 @@ impl Cluster {
         self.api.create(node).ok();
         self.api.create(AgentPod { id, node: name.clone(), ready: !self.ails(index, OnMachine::AgentStops) }).ok();
         self.witness_absence(index);
+        self.start_pod(index);
         self.tend_agent(index);
     }
 
@@ -210,6 +217,7 @@ impl Cluster {
         }
         machine.chores.retain(|chore, _| matches!(chore, Chore::WriteOff | Chore::EndPod | Chore::AnswerHook));
         self.fall_silent(index);
+        self.start_pod(index);
         self.tend_agent(index);
         if clean {
             self.schedule(index, Chore::ComeUp, 3);
@@ -228,11 +236,12 @@ impl Cluster {
         }
         // With no timeout nothing gives up on a bad image, and a node that falls back onto one is never Ready again.
         let fell_back = self.node(index).update().is_some_and(|update| update.from == *image.digest());
-        if !image.runs_pods() || (image.is_bad() && (timeout == 0 || fell_back)) {
+        if !image.runs_pods() || (image.fails_verification() && (timeout == 0 || fell_back)) {
             self.schedule_in(index, Chore::WriteOff, self.setup().write_off);
         }
         if image.runs_pods() {
             self.schedule(index, Chore::PostStatus, 1);
+            self.start_pod(index);
         }
         self.tend_agent(index);
     }
@@ -251,6 +260,7 @@ impl Cluster {
                 self.edit_node(index, |node| *node = posted);
                 self.witness_absence(index);
             }
+            Chore::StartPod => self.start_pod(index),
             Chore::EndPod => {
                 self.machine(index).pod.take_if(|pod| pod.terminating);
                 self.reschedule_pod(index);
@@ -282,7 +292,14 @@ impl Cluster {
         let node = self.node(index);
         let shut = node.ours.fields.is_on(Field::Cordon) || (node.ours.tainted && node.update().is_some());
         if self.machines[index].pod.is_none() && !shut {
-            self.machine(index).pod = Some(self.machines[index].workload());
+            self.place_pod(index, self.machines[index].workload());
+        }
+    }
+
+    pub fn place_pod(&mut self, index: usize, pod: Pod) {
+        self.machine(index).pod = Some(pod);
+        if self.setup().pods_serve {
+            self.schedule(index, Chore::StartPod, 2);
         }
     }
 }

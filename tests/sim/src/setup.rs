@@ -23,6 +23,8 @@ pub struct Setup {
     pub write_off: Duration,
     /// The coordinator never holds a status back, which makes the status follow from the rest of the state.
     pub prompt_status: bool,
+    /// Pods become Ready, so that drains have something to recover.
+    pub pods_serve: bool,
 }
 
 impl Setup {
@@ -37,6 +39,7 @@ impl Setup {
             reaction: Duration::ZERO,
             write_off: Duration::from_secs(3600),
             prompt_status: false,
+            pods_serve: false,
         });
         EMPTY.clone()
     }
@@ -61,6 +64,7 @@ pub struct MachineSetup {
 pub enum Stubborn {
     Skipped,
     BlockingPod,
+    BarePod,
     Budget,
 }
 

@@ -25,7 +25,7 @@ fn a_seed_tells_the_same_story_every_time() {
 #[test]
 fn the_small_models_keep_every_promise() {
     let scenarios = model::scenarios();
-    for name in ["calm-2", "crashes-1", "stale-1", "deferred-2"] {
+    for name in ["calm-2", "crashes-1", "stale-1", "deferred-2", "bare-pod-1", "crashing-pods-1"] {
         let scenario = scenarios.iter().find(|scenario| scenario.name == name).expect(name);
         if let Some((breach, trace)) = model::check(scenario, 2).breach {
             panic!("{trace}\n{name}: {breach}");

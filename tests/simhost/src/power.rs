@@ -33,6 +33,8 @@ pub struct Boot {
     pub soft_reboots: u32,
     /// False on an image with the `not-ready` fault.
     pub kubelet_runs: bool,
+    /// True on an image with the `crashes-pods` fault.
+    pub pods_crash: bool,
 }
 
 pub fn of(state: &State) -> Power {
@@ -41,6 +43,7 @@ pub fn of(state: &State) -> Power {
             boot_id: state.boot_id.clone(),
             soft_reboots: state.soft_reboots,
             kubelet_runs: state.kubelet_runs(),
+            pods_crash: state.booted.image.fault == Some(ImageFault::CrashesPods),
         }),
         Phase::ShuttingDown { .. } => Power::ShuttingDown,
         Phase::Off { .. } => Power::Off,

@@ -97,6 +97,7 @@ pub enum ImageFault {
     NotReady,
     FinalizeFails,
     BoundImageFails,
+    CrashesPods,
 }
 
 impl State {

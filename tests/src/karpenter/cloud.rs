@@ -152,7 +152,9 @@ async fn terminate(State(cloud): State<Arc<Cloud>>, Path(claim): Path<String>) -
 /// Answers once no test holds the write that Karpenter is about to send.
 async fn pass(State(cloud): State<Arc<Cloud>>, body: String) -> Answer {
     if let Some((write, object)) = parse::<Request>(&body)?.write() {
-        let node = cloud.with(&object, |instance| instance.node.clone()).unwrap_or(object);
+        // A claim can expire before its launch.
+        let ordered = lock(&cloud.orders).get(&object).map(|node| node.name.clone());
+        let node = ordered.or_else(|| cloud.with(&object, |instance| instance.node.clone())).unwrap_or(object);
         cloud.holds.pass(write, &node).await;
     }
     Ok(())

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -47,7 +46,7 @@ impl Cache {
 
     async fn follow<K: OnNode>(self, client: Client) {
         let events = watcher(Api::<K>::all(client), watcher::Config::default());
-        let mut events = std::pin::pin!(events.default_backoff());
+        let mut events = std::pin::pin!(events);
         let mut listed = HashSet::new();
         while let Some(event) = events.next().await {
             match event {
@@ -63,7 +62,11 @@ impl Cache {
                 }
                 Ok(Event::Apply(object)) => self.update(object, true),
                 Ok(Event::Delete(object)) => self.update(object, false),
-                Err(error) => tracing::warn!("watching {}: {error}", K::plural(&())),
+                // A real kubelet does not wait out a watch's backoff to post its status.
+                Err(error) => {
+                    tracing::warn!("watching {}: {error}", K::plural(&()));
+                    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                }
             }
         }
     }

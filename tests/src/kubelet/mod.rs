@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
-use simhost::Host;
+use simhost::{Boot, Host};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
@@ -70,13 +70,13 @@ impl Kubelet {
     }
 
     /// Starts a run. Aborting it kills the processes of its pods.
-    pub(crate) fn start(self: &Arc<Self>, runtime: &Handle, boot_id: String) -> JoinHandle<()> {
+    pub(crate) fn start(self: &Arc<Self>, runtime: &Handle, boot: Boot) -> JoinHandle<()> {
         self.posted.store(false, Ordering::SeqCst);
-        runtime.spawn(Arc::clone(self).run(boot_id))
+        runtime.spawn(Arc::clone(self).run(boot))
     }
 
-    async fn run(self: Arc<Self>, boot_id: String) {
-        while !self.attempt("registering", self.register(&boot_id)).await {
+    async fn run(self: Arc<Self>, boot: Boot) {
+        while !self.attempt("registering", self.register(&boot.boot_id)).await {
             tokio::time::sleep(RESYNC).await;
         }
         let heartbeats = async {
@@ -85,10 +85,10 @@ impl Kubelet {
                 tokio::time::sleep(HEARTBEAT).await;
             }
         };
-        tokio::join!(heartbeats, self.sync(&boot_id));
+        tokio::join!(heartbeats, self.sync(&boot));
     }
 
-    async fn sync(&self, boot_id: &str) {
+    async fn sync(&self, boot: &Boot) {
         let mut pods = Pods::default();
         loop {
             let view = self.view();
@@ -96,14 +96,14 @@ impl Kubelet {
                 && !self.is_status_held()
                 && !(self.posted.load(Ordering::SeqCst) && node::is_ready(node))
             {
-                let post = self.post_status(node, boot_id);
+                let post = self.post_status(node, &boot.boot_id);
                 if self.attempt("posting the status", post).await {
                     self.posted.store(true, Ordering::SeqCst);
                 }
             }
             pods.kill_orphans(&view);
             for pod in view.pods.values() {
-                self.attempt("syncing a pod", pods.sync(self, pod)).await;
+                self.attempt("syncing a pod", pods.sync(self, pod, boot)).await;
             }
             let _ = tokio::time::timeout(RESYNC, view.wake.notified()).await;
         }

@@ -5,18 +5,19 @@ use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use simhost::Boot;
 
 use super::Kubelet;
 use super::cache::View;
 use crate::access::service_account_token;
 use crate::daemon::{AGENT, COORDINATOR, Daemon, GRACE, RESTART_INTERVAL};
-use crate::names::{NAMESPACE, NEVER_READY, NEVER_TERMINATES};
+use crate::names::{NAMESPACE, NEVER_READY, NEVER_TERMINATES, sha256};
 use crate::sync::lock;
 
 /// The programs that really run.
@@ -82,7 +83,7 @@ impl Pods {
     }
 
     /// Takes one pod a step towards what it should be.
-    pub(super) async fn sync(&mut self, kubelet: &Kubelet, pod: &Pod) -> Result<()> {
+    pub(super) async fn sync(&mut self, kubelet: &Kubelet, pod: &Pod, boot: &Boot) -> Result<()> {
         let terminating = pod.metadata.deletion_timestamp.is_some();
         let phase = phase(pod);
         let finished = matches!(phase, "Succeeded" | "Failed");
@@ -96,7 +97,11 @@ impl Pods {
             None => false,
         };
         let annotated = |key| pod.annotations().contains_key(key);
-        let ready = (process_runs || program.is_none()) && !annotated(NEVER_READY);
+        let crashes = boot.pods_crash && program.is_none();
+        let ready = (process_runs || program.is_none()) && !annotated(NEVER_READY) && !crashes;
+        // No container outlives a reboot, of either kind.
+        let id = format!("containerd://{}", sha256(format!("{:?}{}{}", pod.uid(), boot.boot_id, boot.soft_reboots)));
+        let restarts = container(pod).is_none_or(|old| old.container_id.as_ref() != Some(&id));
 
         if terminating {
             // With no grace period left, only a finalizer keeps the pod.
@@ -104,8 +109,8 @@ impl Pods {
             if !(process_runs || removed || annotated(NEVER_TERMINATES)) {
                 remove(kubelet, pod).await?;
             }
-        } else if !finished && (phase != "Running" || ready != is_ready(pod)) {
-            let patch = Patch::Strategic(running(pod, ready));
+        } else if !finished && (phase != "Running" || ready != is_ready(pod) || restarts) {
+            let patch = Patch::Strategic(running(pod, &id, ready, crashes));
             api(kubelet, pod).patch_status(&pod.name_any(), &PatchParams::default(), &patch).await?;
         }
         Ok(())
@@ -164,21 +169,34 @@ pub(super) fn is_ready(pod: &Pod) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-/// The patch that marks `pod` as running.
-fn running(pod: &Pod, ready: bool) -> Value {
+fn container(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.first()
+}
+
+/// The patch that marks `pod` as running, in containers with this `id`.
+fn running(pod: &Pod, id: &str, ready: bool, crashes: bool) -> Value {
     let now = Time(Timestamp::now());
     let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
     let started = started.unwrap_or(&now);
     let status = if ready { "True" } else { "False" };
     let conditions =
         ["ContainersReady", "Ready"].map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": now}));
+    let same = container(pod).filter(|old| old.container_id.as_deref() == Some(id));
+    let since = same.and_then(|old| old.state.as_ref()?.running.as_ref()?.started_at.as_ref()).unwrap_or(&now);
+    let state = if crashes {
+        json!({"waiting": {"reason": "CrashLoopBackOff"}})
+    } else {
+        json!({"running": {"startedAt": since}})
+    };
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let containers = containers.map(|container| {
         json!({
             "name": container.name,
             "image": container.image,
             "ready": ready,
-            "state": {"running": {"startedAt": started}},
+            "containerID": id,
+            "restartCount": if crashes { 3 } else { 0 },
+            "state": state,
         })
     });
     json!({

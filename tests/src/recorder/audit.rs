@@ -59,7 +59,10 @@ impl Audit {
         if target["subresource"] == "eviction" {
             let node = event["user"]["extra"][NODE_NAME][0].as_str()?.to_owned();
             let pod = format!("{}/{}", target["namespace"].as_str()?, target["name"].as_str()?);
-            self.evictions.push(Entry { at, event: Event::Evicted { node, pod } });
+            self.evictions.push(Entry {
+                at,
+                event: Event::Evicted { node, pod, granted: event["responseStatus"]["code"] == 201 },
+            });
             return Some(());
         }
         match event["responseStatus"]["code"].as_u64()? {

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use audit::Audit;
 use watch::{SOURCES, Watch};
 
-/// Keeps every version of the Nodes, NodeClaims, Leases, pools and targets, until it is dropped.
+/// Keeps every version of the Nodes, pods, NodeClaims, Leases, pools and targets, until it is dropped.
 pub struct Recorder {
     watches: Vec<Arc<Watch>>,
     audit_log: PathBuf,

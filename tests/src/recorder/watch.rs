@@ -35,7 +35,8 @@ pub(super) struct Source {
     definition: Option<&'static str>,
 }
 
-pub(super) const SOURCES: [Source; 5] = [
+pub(super) const SOURCES: [Source; 6] = [
+    Source { kind: Kind::Pod, url: "/api/v1/pods?", definition: None },
     Source { kind: Kind::Node, url: "/api/v1/nodes?", definition: None },
     Source {
         kind: Kind::NodeClaim,

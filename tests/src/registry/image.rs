@@ -27,6 +27,8 @@ pub enum ImageFault {
     FinalizeFails,
     /// The switch fails after staging.
     BoundImageFails,
+    /// The node is Ready, but every pod on it crashes, except the product's own.
+    CrashesPods,
 }
 
 /// An image to push.

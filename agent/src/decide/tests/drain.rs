@@ -8,6 +8,7 @@ use bootc_shared::{
     report::{Phase, Reason},
     slot::Outcome,
     volume::Attachment,
+    workload::Workload,
 };
 
 use super::rig::Rig;
@@ -96,7 +97,10 @@ fn a_drain_yields_once_only_refused_pods_have_remained_and_is_more_patient_next_
 #[test]
 fn pods_leave_in_order_each_kind_after_the_last_has_ended() {
     let mut rig = Rig::new();
-    let of_its_own = |name: &str| Pod { controller: Controller::Other { uid: name.into() }, ..pod(name) };
+    let of_its_own = |name: &str| Pod {
+        controller: Controller::Other(Workload { uid: name.into(), ..Workload::default() }),
+        ..pod(name)
+    };
     pods(&mut rig).extend([
         Pod { critical: Some(2_000_001_000), ..of_its_own("storage") },
         Pod { critical: Some(2_000_000_000), ..of_its_own("dns") },

@@ -12,3 +12,4 @@ mod rig;
 mod slots;
 mod staging;
 mod update;
+mod workloads;

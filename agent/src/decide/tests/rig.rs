@@ -14,8 +14,9 @@ use bootc_shared::{
     report::{Phase, Reason},
     slot::{Lane, Offer, Outcome, Slot, SlotChange},
     stored::Stored,
-    targets::{Entry, Hold, Policy, Retreat, Targets},
+    targets::{Entry, Hold, Policy, Retreat, Targets, Who},
     time::after,
+    workload::Baseline,
 };
 use clap::Parser;
 use jiff::Timestamp;
@@ -245,7 +246,7 @@ impl Rig {
     /// Offers a slot as the coordinator would, in place of any finished one.
     pub fn grant(&mut self) -> &mut Self {
         let gated = self.seen.node.is_gated();
-        let image = self.pool().goal(gated).unwrap().image.clone();
+        let image = self.pool().goal(Who { uid: "n1-uid", gated }).unwrap().image.clone();
         let Id { name: node, uid: node_uid, .. } = self.seen.node.id.clone();
         let name = Lane::of(gated).slot_name("workers", 0);
         let offer =
@@ -331,8 +332,16 @@ impl Rig {
                     SlotChange::Fence => slot.fenced = true,
                     SlotChange::Retarget(image) => (slot.image, slot.fenced) = (Some(image), false),
                     SlotChange::Finish(outcome) => slot.outcome = Some(outcome),
-                    SlotChange::Excuse(_) => panic!("only the coordinator excuses"),
+                    SlotChange::Excuse(_) | SlotChange::NoteWorkloads(_) => panic!("no rule asks for {change:?}"),
                 }
+            }
+            Action::NoteWorkloads(_, owners) => {
+                let baselines = owners.into_iter().map(|it| Baseline {
+                    controller: it.uid.clone(),
+                    workload: it,
+                    ..Baseline::default()
+                });
+                self.seen.slots[0].workloads.extend(baselines);
             }
             Action::PatchClaim(patch) => {
                 let annotations = self.claim_annotations.as_object_mut().unwrap();

@@ -256,6 +256,16 @@ fn what_else_needs_a_person() {
         (|rig| rig.node("n3", |node| node.ready = false).say("n3", Phase::Staging, Reason::Pulling), "BudgetUsed", 300),
         (|rig| rig.settle().accept("n1").wait(60), "SlotOverdue", 1200),
         (
+            |rig| rig.boot("n1", 'b').boot("n2", 'b').say("n3", Phase::Staged, Reason::DrainTimedOut),
+            "DrainTimedOut",
+            1200,
+        ),
+        (
+            |rig| rig.boot("n1", 'b').boot("n2", 'b').say("n3", Phase::Staging, Reason::StagingFailed),
+            "StagingFailed",
+            1200,
+        ),
+        (
             |rig| {
                 rig.update("n1", Outcome::Updated)
                     .boot("n2", 'b')

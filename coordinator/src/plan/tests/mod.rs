@@ -4,6 +4,7 @@ mod failures;
 mod invariants;
 mod policy;
 mod queue;
+mod recovery;
 mod rig;
 mod slots;
 mod status;

@@ -10,12 +10,13 @@ use bootc_shared::{
     node::{ClaimRef, Node},
     owned::Field,
     pool::{PoolCondition, PoolStatus},
-    record::{BootIdentity, Ending, Failure, Gate, Record, Retry, Stage, Update},
+    record::{BootIdentity, Ending, Failure, Gate, Record, Stage, Update},
     report::{Phase, Reason},
     slot::{Outcome, Slot},
     stored::{Stored, Unreadable},
-    targets::{Entry, TargetsConfigMap},
+    targets::{Entry, TargetsConfigMap, retry_of},
     time::after,
+    workload::Standing,
 };
 use clap::Parser;
 use jiff::Timestamp;
@@ -24,7 +25,7 @@ use serde_json::{Value, json};
 use crate::{
     flags::{Flags, Timers},
     lookups::Lookup,
-    plan::{Memory, Plan, PoolView, Roster, Step, explain, plan},
+    plan::{Memory, Plan, PoolView, Roster, Step, Work, explain, plan},
     pool::Pool,
     prometheus::Health,
     registry::Resolved,
@@ -63,6 +64,9 @@ pub struct Rig {
     /// What Prometheus would say, and how often it has been asked.
     pub alert: Option<String>,
     pub queries: usize,
+    /// What a read of any workload, and a look for work, would find.
+    pub workload: Result<Standing, String>,
+    pub work: Result<Work, String>,
 }
 
 impl Rig {
@@ -80,6 +84,8 @@ impl Rig {
             stood_in,
             alert: None,
             queries: 0,
+            workload: Ok(Standing::default()),
+            work: Ok(Work::NoPods),
         };
         rig.set_spec(spec).point_tag_at('b');
         for name in (1..=nodes).map(|number| format!("n{number}")) {
@@ -236,6 +242,8 @@ impl Rig {
             evicted: 0,
             cordoned: None,
             forced: false,
+            excused: false,
+            daemon_pods: Vec::new(),
             mends: None,
             by_rollback: false,
             stage: Stage::Draining,
@@ -259,10 +267,9 @@ impl Rig {
 
     /// It restores its node and finishes.
     pub fn finish(&mut self, name: &str, outcome: Outcome) -> &mut Self {
-        let retry = self.entry().retry.clone();
+        let retry = retry_of(self.world.nodes.get(name).unwrap(), Some(self.entry()));
         self.node(name, |node| {
             (node.ours, node.ready) = (node.ours.undone(Field::ALL), true);
-            let retry = Retry { pool: retry, node: node.retry.clone() };
             let update = record(node).update.take().unwrap();
             record(node).ended = Some(Ending { slot_uid: update.slot_uid, outcome, evicted: None, backoff: None });
             match outcome {
@@ -338,6 +345,10 @@ impl Rig {
             }
             Step::ReadHolder(slot) => _ = self.memory.holder_read.insert(slot.id.uid, slot.id.version),
             Step::ConfirmNode(_) => {}
+            Step::ReadWorkloads { scope, baselines, .. } => {
+                baselines.iter().for_each(|it| self.memory.note_workload(&scope, it, self.workload.clone(), self.now))
+            }
+            Step::LookForWork { pool, trial, .. } => self.memory.note_work(pool, trial, self.work.clone(), self.now),
             Step::Excuse(id, why) => {
                 let node = self.world.slots.get(&id.uid).unwrap().node.clone();
                 self.slot(&node, |slot| slot.excused = why);

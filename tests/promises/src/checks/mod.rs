@@ -10,6 +10,10 @@ mod p07_lock;
 mod p08_failures;
 mod p09_progress;
 mod p10_removal;
+mod p11_spared_pods;
+mod p12_recovery;
+mod p13_verdicts;
+mod p14_own_pods;
 
 use crate::timeline::Timeline;
 use crate::track::Moment;
@@ -30,6 +34,10 @@ pub fn all(timeline: &Timeline) -> Vec<Breach> {
         (Promise::P8, p08_failures::check(timeline)),
         (Promise::P9, p09_progress::check(timeline)),
         (Promise::P10, p10_removal::check(timeline)),
+        (Promise::P11, p11_spared_pods::check(timeline)),
+        (Promise::P12, p12_recovery::check(timeline)),
+        (Promise::P13, p13_verdicts::check(timeline)),
+        (Promise::P14, p14_own_pods::check(timeline)),
     ];
     let mut breaches = Vec::new();
     for (promise, found) in findings {

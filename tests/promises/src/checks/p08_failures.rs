@@ -2,7 +2,7 @@
 //! loops on an image.
 //!
 //! A failure is a fenced slot that ended as `Failed`, or an entry in the pool's status. Any retry,
-//! on the pool or on any node, and any change of target start every count afresh.
+//! on the pool or on any node, any excuse and any change of target start every count afresh.
 //!
 //! Not checked: that the coordinator notices an overdue holder, or one that vanished while it was
 //! rebooting, in the first place.
@@ -42,8 +42,11 @@ fn resets(timeline: &Timeline, uid: &str, pool: &Track<Pool>) -> Vec<Moment> {
     });
     let on_nodes = (timeline.nodes.values().flat_map(Track::updates))
         .filter(|(_, _, old, new)| old.meta.ours("retry") != new.meta.ours("retry"));
-    let digest = |all: &[Target]| Some(all.iter().find(|t| t.pool_uid == uid)?.digest()?.to_owned());
-    let on_targets = timeline.targets.updates().filter(|(_, _, old, new)| digest(old) != digest(new));
+    let attempt = |all: &[Target]| {
+        let target = all.iter().find(|t| t.pool_uid == uid)?;
+        Some((target.digest()?.to_owned(), target.excused.clone()))
+    };
+    let on_targets = timeline.targets.updates().filter(|(_, _, old, new)| attempt(old) != attempt(new));
     (on_pool.map(|update| update.0))
         .chain(on_nodes.map(|update| update.0))
         .chain(on_targets.map(|update| update.0))

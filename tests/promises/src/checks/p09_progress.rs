@@ -6,8 +6,8 @@
 //! waiting with the budget free.
 //!
 //! Not checked: the order of the queue, and the waits of joining nodes, control-plane nodes, nodes
-//! that have had an offer before (their backoff is private) and pools with a schedule, a hold or
-//! a health query. A coordinator that elects no leader in this cluster is never faulted for
+//! that have had an offer before (their backoff is private) and pools with a schedule, a hold,
+//! a health query or a degraded workload, and slots that wait for workloads. A coordinator that elects no leader in this cluster is never faulted for
 //! slowness.
 
 use jiff::SignedDuration;
@@ -47,6 +47,7 @@ pub fn check(timeline: &Timeline) -> Findings {
                 // A machine in its reboot may register again.
                 let rebooting = slot.fenced() && slot.outcome().is_none();
                 !rebooting
+                    && slot.meta.ours("workloads").is_none()
                     && pool.is_some_and(|pool| !is_scheduled(pool))
                     && still_needed(timeline, slot, now).is_none()
             })
@@ -106,6 +107,7 @@ fn could_start(timeline: &Timeline, name: &str, track: &Track<Machine>, now: Mom
     agent_runs
         && pool.selects(node)
         && !is_scheduled(pool)
+        && pool.degraded.is_empty()
         && timeline.target_surely(uid, now, |t| t.hold.is_none() && t.digest() == desired)
         && !timeline.possibly_signalled(name, now)
         && !timeline.grants().any(|(when, s)| when <= now && s.holder == name && Some(s.digest()) == desired)

@@ -41,7 +41,7 @@ fn versions_order_the_writes_however_late_they_were_seen() {
 #[test]
 fn objects_with_nothing_in_them() {
     let mut story = Story::new();
-    for kind in [Kind::Node, Kind::NodeClaim, Kind::Lease, Kind::Pool, Kind::Targets] {
+    for kind in [Kind::Node, Kind::NodeClaim, Kind::Lease, Kind::Pool, Kind::Targets, Kind::Pod] {
         story.event(Event::Applied { kind, object: json!(7), by: Agent });
     }
     story.keeps_all();

@@ -4,3 +4,4 @@ mod broken;
 mod kept;
 mod policies;
 mod story;
+mod workloads;

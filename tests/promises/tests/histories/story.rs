@@ -43,10 +43,10 @@ pub fn condition(kind: &str, status: &str) -> Value {
 }
 
 impl Story {
-    /// Pool `w` with its defaults, and nodes n1 to n3 that have long been waiting for a slot.
+    /// Pool `w` with its defaults but no watchdog, and nodes n1 to n3 that have long been waiting for a slot.
     pub fn new() -> Self {
         let mut story = Self { history: History::default(), objects: BTreeMap::new(), now: Timestamp::UNIX_EPOCH };
-        story.pool(Other, json!({"spec": {"nodeSelector": {}}})).targets(json!({}));
+        story.pool(Other, json!({"spec": {"nodeSelector": {}, "rollback": {"watchdog": false}}})).targets(json!({}));
         for node in ["n1", "n2", "n3"] {
             story.join(node, OLD, &[]).stage(node);
         }
@@ -218,7 +218,7 @@ impl Story {
     }
 
     pub fn evict(&mut self, node: &str) -> &mut Self {
-        self.event(Event::Evicted { node: node.to_owned(), pod: "default/web".to_owned() })
+        self.event(Event::Evicted { node: node.to_owned(), pod: "default/web".to_owned(), granted: true })
     }
 
     /// From the grant to the first eviction.

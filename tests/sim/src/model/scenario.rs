@@ -40,6 +40,11 @@ fn three_nodes(cap: usize) -> Setup {
     setup
 }
 
+fn with_workload(setup: &mut Setup) {
+    (setup.pods_serve, setup.coordinator.recovery_interval) = (true, TICK);
+    setup.pools[0].spec["rollout"]["recoveryTimeout"] = json!("200s");
+}
+
 fn on_nodes(faults: &[OnMachine]) -> Vec<Fault> {
     (0..NODES).flat_map(|node| faults.iter().map(move |fault| Fault::Machine(node, *fault))).collect()
 }
@@ -68,6 +73,24 @@ pub fn scenarios() -> Vec<Scenario> {
     let table: [(_, &[usize], Variation, _); _] = [
         ("calm", &[1, 2], usual, vec![]),
         ("deferred", &[1, 2], |setup| setup.machines[0].stubborn = Some(Stubborn::Budget), vec![]),
+        ("bare-pod", &[1], |setup| setup.machines[0].stubborn = Some(Stubborn::BarePod), vec![crashes.clone()]),
+        ("recovery", &[1], with_workload, vec![[crashes.clone(), on_nodes(&[Cordoned])].concat()]),
+        ("recovery", &[2], with_workload, vec![]),
+        (
+            "crashing-pods",
+            &[1],
+            |setup| {
+                with_workload(setup);
+                setup.pools[0].image = Image::CrashesPods;
+            },
+            vec![crashes.clone()],
+        ),
+        (
+            "halted-again",
+            &[1],
+            |setup| setup.pools[0].image = Image::FinalizeFails,
+            vec![on_pool(&[OnPool::TagMoves(Image::FinalizeFails)])],
+        ),
         ("crashes", &[1, 2], usual, vec![crashes.clone(), crashes.clone()]),
         ("stale", &[1], usual, vec![lags]),
         ("stale", &[2], usual, vec![vec![lag(0, Kind::Slots)]]),

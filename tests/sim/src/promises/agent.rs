@@ -5,6 +5,7 @@ use bootc_shared::{
     image::Target,
     node::{Node, Ours},
     owned::{Field, Fields},
+    pod::Controller,
     record::{Gate, Stage, Update},
     report::Phase,
     slot::{Lane, Outcome, SlotChange},
@@ -81,8 +82,9 @@ fn is_paused_on_good(entry: &Entry) -> bool {
 }
 
 /// Whether the entry lets a node start on `image`.
-fn allows(entry: &Entry, image: Image, gated: bool) -> bool {
-    let goes_back = entry.hold.is_some() && (gated || entry.retreat == Some(Retreat::Active));
+fn allows(entry: &Entry, node: &Node, image: Image, gated: bool) -> bool {
+    let listed = entry.retreating.is_empty() || entry.retreating.contains(&node.id.uid);
+    let goes_back = entry.hold.is_some() && (gated || (entry.retreat == Some(Retreat::Active) && listed));
     (is(&entry.target, image) && matches!(entry.hold, None | Some(Hold::Canary)))
         || (is(&entry.last_good, image) && goes_back)
 }
@@ -181,12 +183,33 @@ impl Cluster {
         ]);
 
         let (image, spec) = (Image::of(&update.image.digest), &pool.spec);
+        let running = machine.pod.as_ref().filter(|pod| !pod.terminating);
+        let spares = spec["drain"]["mode"] != "Skip" && spec["drain"]["onTimeout"] != "Force";
+        let bare = spares && running.is_some_and(|pod| pod.controller == Controller::None);
+        let unnoted = running.is_some_and(|pod| pod.ready && pod.controller != Controller::None)
+            && seconds(&spec["rollout"]["recoveryTimeout"]) != Some(0)
+            && self.api.slots_of(node).all(|slot| slot.workloads.is_empty());
         let blocked = machine.pod.as_ref().is_some_and(|pod| pod.do_not_disrupt.is_some() && !pod.terminating);
         checks.extend([
+            (
+                P11,
+                !bare || committed || (gated && disruption != Disruption::Eviction),
+                "it has a pod that nothing would bring back",
+            ),
+            (
+                P12,
+                disruption != Disruption::Eviction || committed || gated || !unnoted,
+                "it has not noted the pod's workload",
+            ),
+            (
+                P13,
+                committed || !entry.is_some_and(|it| it.hold == Some(Hold::Halted) && is(&it.target, image)),
+                "the image is halted",
+            ),
             (Policy, !blocked, "a pod says not to disrupt it"),
             (Policy, committed || !node.skip, "it is skipped"),
             (
-                Policy,
+                P13,
                 committed
                     || !entry
                         .is_some_and(|it| is_paused_on_good(it) && is(&it.previous_good, machine.host.booted.image)),
@@ -194,7 +217,7 @@ impl Cluster {
             ),
             (
                 Policy,
-                committed || entry.is_some_and(|entry| allows(entry, image, gated)),
+                committed || entry.is_some_and(|entry| allows(entry, node, image, gated)),
                 "the pool holds that image back",
             ),
         ]);
@@ -290,7 +313,7 @@ impl Cluster {
                 checks.extend([
                     (
                         Policy,
-                        host.booted.image == image && !image.is_bad(),
+                        host.booted.image == image && !image.fails_verification(),
                         "it is verified on the wrong image, or a bad one",
                     ),
                     (Policy, posted, "it is verified on a Ready from before its reboot"),
@@ -334,7 +357,9 @@ impl Cluster {
     pub fn witness_shutdown(&mut self, index: usize, clean: bool) {
         let (node, host) = (self.node(index).clone(), &self.machines[index].host);
         let applies = host.staged.filter(|_| clean && !host.locked).map(|staged| staged.image);
-        let Some((image, update)) = applies.filter(|image| image.is_bad()).zip(node.update()) else { return };
+        let Some((image, update)) = applies.filter(|image| image.fails_verification()).zip(node.update()) else {
+            return;
+        };
         let (pool, excused) = (self.pool_index(&update.pool), self.is_signalled(index));
         if self.pools[pool].witness.target == Some(image)
             && self

@@ -147,11 +147,13 @@ impl Cluster {
         self.require(P3, restored && slot.outcome.is_some(), || {
             format!("{} is freed before {} is restored", slot.id.name, slot.node)
         });
+        self.judge_recovery(slot);
     }
 
     /// A new digest starts every count afresh.
     pub fn witness_targets(&mut self) {
         for index in 0..self.pools.len() {
+            self.judge_good_image(index);
             let entry = self.api.entry(&self.pools[index].name);
             let target = entry.and_then(|entry| Some(Image::of(entry.target.as_ref()?.digest())));
             if entry.is_some() && target != self.pools[index].witness.target {
@@ -164,6 +166,9 @@ impl Cluster {
     pub fn witness_status(&mut self, before: &Pool) {
         let Some(pool) = self.api.pools.get(&before.id.name).cloned() else { return };
         let (old, new) = (&before.status, &pool.status);
+        self.judge_halts(before, &pool);
+        let index = self.pool_index(&pool.id.name);
+        self.pools[index].witness.degraded |= !new.degraded_workloads.is_empty();
         let afresh = old.target_digest != new.target_digest || old.observed_retry != new.observed_retry;
         for failure in
             old.failures.iter().filter(|failure| !afresh && new.failures.iter().all(|it| it.uid != failure.uid))
@@ -182,6 +187,20 @@ impl Cluster {
                 format!("{} forgets the failure of {}", pool.id.name, failure.uid)
             });
         }
+    }
+
+    fn judge_halts(&mut self, before: &Pool, pool: &Pool) {
+        let (old, new, index) = (&before.status, &pool.status, self.pool_index(&pool.id.name));
+        if old.target_digest == new.target_digest {
+            return;
+        }
+        let left = &mut self.pools[index].witness.left_halted;
+        let returns = new.target_digest.as_ref().is_some_and(|digest| left.remove(digest));
+        let halted = old.halt_reason.as_ref().is_some_and(|why| !why.contains("bootc.dev/rejected"));
+        left.extend(old.target_digest.clone().filter(|_| halted && old.observed_retry == new.observed_retry));
+        self.require(P13, !returns || new.halt_reason.is_some(), || {
+            format!("a halted digest is the target of {} again, and is not halted", pool.id.name)
+        });
     }
 
     fn judge_stand_in(&mut self, world: &World, node: &Node, ours: &Ours) {

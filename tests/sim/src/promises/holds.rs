@@ -63,7 +63,7 @@ impl Cluster {
                 "the narrow join lane",
             ),
             (Policy, !pool.paused, "its pause"),
-            (Policy, !pool.rejected.contains(target.digest()), "the rejection"),
+            (P13, !pool.rejected.contains(target.digest()), "the rejection"),
             (
                 Policy,
                 spec["rollout"]["approval"] != "Manual" || trusted || pool.approved.as_ref() == digest,

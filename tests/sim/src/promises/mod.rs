@@ -7,6 +7,7 @@ mod agent;
 mod ending;
 mod fleet;
 mod holds;
+mod recovery;
 
 use std::collections::BTreeSet;
 
@@ -32,6 +33,9 @@ pub enum Promise {
     P8,
     P9,
     P10,
+    P11,
+    P12,
+    P13,
     /// What a pool's spec asks: windows, holds, hooks, an empty node, a verified one, and so on.
     Policy,
     /// A rollout ends once the faults stop.
@@ -64,6 +68,8 @@ pub struct MachineWitness {
     first_absent: Option<Timestamp>,
     /// The image that it has rebooted for in vain, since anyone last asked for a retry.
     tried: Option<Image>,
+    /// The UID of its last slot whose workloads were seen to have recovered.
+    recovered: Option<String>,
 }
 
 impl MachineWitness {
@@ -87,6 +93,10 @@ pub struct PoolWitness {
     excess: BTreeSet<String>,
     /// The most slots that any cap so far has allowed, in each lane.
     highest: [usize; 2],
+    /// The digests that ceased to be the target while halted.
+    left_halted: BTreeSet<String>,
+    /// Its status has named a degraded workload.
+    degraded: bool,
 }
 
 impl Cluster {

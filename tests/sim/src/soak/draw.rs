@@ -45,7 +45,9 @@ pub fn setup(dice: &mut Dice) -> Setup {
     };
     let mut setup = Setup::empty();
     let pools = if dice.random_ratio(1, 4) { 2 } else { 1 };
-    setup.pools = (0..pools).map(|index| pool(dice, index, nodes)).collect();
+    setup.pods_serve = dice.random_ratio(1, 3);
+    setup.pools = (0..pools).map(|index| pool(dice, index, nodes, setup.pods_serve)).collect();
+    setup.coordinator.recovery_interval = seconds(dice, &[5, 60]);
     setup.agent.eviction_retry_interval = Duration::from_secs(30);
     setup.agent.drain_backoff = seconds(dice, &[30, 300]);
     setup.coordinator.slot_duration = seconds(dice, &[60, 300, 300, 600]);
@@ -63,8 +65,9 @@ pub fn setup(dice: &mut Dice) -> Setup {
         // Another pool may wait for this one, and a drain that cannot end keeps its slot or fails its node.
         let (last, spec) = (pool + 1 == pools, &setup.pools[pool].spec);
         let gives_up = spec["rollout"]["drainTimeoutSeconds"] != 0 && spec["drain"]["onTimeout"] != "Fail";
-        let stubborn = Some(pick(dice, &[Stubborn::Skipped, Stubborn::BlockingPod, Stubborn::Budget]))
-            .filter(|why| dice.random_ratio(1, 15) && last && (gives_up || *why != Stubborn::Budget));
+        let stubborn =
+            Some(pick(dice, &[Stubborn::Skipped, Stubborn::BlockingPod, Stubborn::BarePod, Stubborn::Budget]))
+                .filter(|why| dice.random_ratio(1, 15) && last && (gives_up || *why != Stubborn::Budget));
         setup.machines.push(MachineSetup {
             pool,
             zone: dice.random_range(0..3),
@@ -79,8 +82,8 @@ pub fn setup(dice: &mut Dice) -> Setup {
     setup
 }
 
-fn pool(dice: &mut Dice, index: usize, nodes: usize) -> PoolSetup {
-    let choices: [(&str, &str, &[Value]); 26] = [
+fn pool(dice: &mut Dice, index: usize, nodes: usize, pods_serve: bool) -> PoolSetup {
+    let choices: [(&str, &str, &[Value]); _] = [
         ("image", "minAge", &[json!("10m")]),
         ("image", "requireSignature", &[json!(true)]),
         ("disruption", "rebootPolicy", &[json!("AllowSoftReboot")]),
@@ -89,6 +92,7 @@ fn pool(dice: &mut Dice, index: usize, nodes: usize) -> PoolSetup {
         ("rollout", "countOtherOutages", &[json!(false)]),
         ("rollout", "stagingSpread", &[json!("5m")]),
         ("rollout", "settle", &[json!("1m")]),
+        ("rollout", "recoveryTimeout", &[json!("0s"), json!("2m")]),
         ("rollout", "maxFailures", &[json!(1), json!(3)]),
         ("rollout", "topologyKey", &[json!(ZONE)]),
         ("rollout", "canary", &[json!({"nodes": 1, "soak": "1m"}), json!({"nodes": 2, "soak": "5m"})]),
@@ -104,7 +108,7 @@ fn pool(dice: &mut Dice, index: usize, nodes: usize) -> PoolSetup {
         ("hooks", "beforeDrain", &[json!(["storage"])]),
         ("hooks", "afterBoot", &[json!(["smoke"])]),
         ("rollback", "node", &[json!(false)]),
-        ("rollback", "watchdog", &[json!(true)]),
+        ("rollback", "watchdog", &[json!(true), json!(false)]),
         ("rollback", "pool", &[json!(true)]),
         ("join", "timeout", &[json!("0s"), json!("2m")]),
     ];
@@ -128,6 +132,7 @@ fn pool(dice: &mut Dice, index: usize, nodes: usize) -> PoolSetup {
     if dice.random_ratio(1, 4) {
         pool.image = Some(pick(dice, &Image::BAD))
             .filter(|bad| *bad != Image::UnitFails || pool.checks_health())
+            .filter(|bad| *bad != Image::CrashesPods || pods_serve)
             .unwrap_or(Image::B);
     }
     if dice.random_ratio(1, 4) {

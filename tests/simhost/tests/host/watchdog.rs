@@ -102,6 +102,14 @@ fn it_does_nothing_unless_it_is_armed_for_the_booted_digest() {
 }
 
 #[test]
+fn a_time_that_is_lengthened_during_its_wait_is_waited_out() {
+    let f = Fixture::updated();
+    f.instead_of_sleeping(&format!("echo $1 >>./slept; echo 1 7 {} {} >./armed", digest(&f.v2), digest(&f.v1)));
+    assert_eq!(f.watchdog_actions(), GOES_BACK);
+    assert_eq!(std::fs::read_to_string(f.host.root().join(ARMED).with_file_name("slept")).unwrap(), "0\n7\n");
+}
+
+#[test]
 fn a_confirmation_during_its_wait_ends_it() {
     let f = Fixture::updated();
     f.instead_of_sleeping(": >./armed");

@@ -1,5 +1,6 @@
 //! Rollouts in which something goes wrong: a node, an image, a drain, a daemon or the API.
 
+mod blameless;
 mod daemon_outages;
 mod draining;
 pub mod groups;

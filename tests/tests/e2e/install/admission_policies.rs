@@ -181,7 +181,10 @@ async fn check_evictions(s: &Scenario, agent: &Token) -> Result<()> {
     }
     let unbound = Token::of_agent(s, None).await?;
     for (token, pod) in [(agent, "far"), (&unbound, "near")] {
-        assert!(refusal(&token.0, pod).await?.is_some_and(|text| text.contains("pods of its own node")), "{pod}");
+        assert!(
+            refusal(&token.0, pod).await?.is_some_and(|text| text.contains("pods of its own node")),
+            "P14: {pod} may be evicted"
+        );
     }
     assert_eq!([refusal(&agent.0, "near").await?, refusal(&s.client(), "far").await?], [None, None]);
     Ok(())

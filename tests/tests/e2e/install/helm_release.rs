@@ -6,7 +6,7 @@ use kube::Api;
 use crate::{install::shell::*, support::*};
 
 const WORKERS: [&str; 2] = ["node-1", "node-2"];
-const UPGRADE: &str = "helm upgrade bootc-rollout deploy/chart --namespace bootc-system --reset-then-reuse-values";
+pub const UPGRADE: &str = "helm upgrade bootc-rollout deploy/chart --namespace bootc-system --reset-then-reuse-values";
 
 /// Waits until one worker's drain is held up and the other has staged, and gives the slot.
 async fn wait_mid_rollout(s: &Scenario) -> Result<Object> {
@@ -124,40 +124,11 @@ fn a_release_works_on_a_gated_cluster_with_its_owners_crd_a_mirror_and_a_secret_
             assert_ne!(event["objectRef"]["resource"], "customresourcedefinitions");
         }
         let rights = shell.run("kubectl get clusterrole bootc-coordinator --output json").await?;
-        assert!(!rights.contains("customresourcedefinitions") && !rights.contains("\"pods\""), "{rights}");
+        assert!(!rights.contains("customresourcedefinitions"), "{rights}");
 
         // Without the documented first step, the pool outlives the release instead of hanging it.
         shell.run("helm uninstall bootc-rollout --namespace bootc-system --wait").await?;
         assert!(s.get(Kind::Pool, POOL).await?["metadata"]["deletionTimestamp"].is_null());
-        Ok(())
-    });
-}
-
-#[test]
-fn a_pool_that_was_in_the_values_outlives_the_upgrade_which_does_not_wait_for_its_rollout() {
-    scenario(Options::with_nodes(1).without_product(), async |s| {
-        let v2 = s.push("v2").await?;
-        let spec = json!({"nodeSelector": {}, "image": {"ref": v2.reference()}, "rollout": {"paused": true}});
-        let shell = Shell::of(s).await?.with_values(&json!({"pools": {POOL: spec}}))?;
-        let earlier = s.dir().join("chart");
-        let copy =
-            std::process::Command::new("cp").arg("-r").arg(checkout().join("deploy/chart")).arg(&earlier).status();
-        ensure!(copy?.success(), "cannot copy the chart");
-        let pool = "apiVersion: node.bootc.dev/v1alpha1\nkind: BootcNodePool\nspec: {{ toJson .Values.pools.workers }}\n\
-                    metadata: {name: workers, annotations: {helm.sh/resource-policy: keep}}\n";
-        std::fs::write(earlier.join("templates/40-pools.yaml"), pool)?;
-        shell.follow("Managing the CRD yourself").await?;
-        let install = "-n bootc-system --create-namespace --values $VALUES";
-        shell.run(&format!("helm install bootc-rollout '{}' {install}", earlier.display())).await?;
-        s.wait_node("node-1", "Staged", "Paused").await?;
-        let before = s.get(Kind::Pool, POOL).await?;
-
-        assert!(shell.refusal(UPGRADE).await?.contains("--set pools=null"));
-        shell.run(&format!("{UPGRADE} --set pools=null --wait --timeout 90s")).await?;
-        shell.run(UPGRADE).await?;
-        let after = s.get(Kind::Pool, POOL).await?;
-        assert_eq!((after.uid(), &after["spec"]), (before.uid(), &before["spec"]));
-        assert!(after["metadata"]["deletionTimestamp"].is_null() && after.condition("Ready")["status"] == "False");
         Ok(())
     });
 }

@@ -3,7 +3,8 @@
 mod admission_policies;
 mod chart;
 mod cleanup;
-mod helm_release;
+pub mod helm_release;
 mod neighbours;
 mod newer_formats;
+mod released;
 pub mod shell;

@@ -3,5 +3,5 @@
 mod plans;
 mod plugin_errors;
 mod stuck_rollouts;
-mod user;
+pub mod user;
 mod verdicts;

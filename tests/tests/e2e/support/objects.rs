@@ -20,6 +20,7 @@ pub enum Kind {
     // In `default`.
     Pod,
     Deployment,
+    ReplicaSet,
     Job,
     Budget,
 }
@@ -36,6 +37,7 @@ impl Kind {
             Self::Secret => ("", "v1", "Secret"),
             Self::Pod => ("", "v1", "Pod"),
             Self::Deployment => ("apps", "v1", "Deployment"),
+            Self::ReplicaSet => ("apps", "v1", "ReplicaSet"),
             Self::Job => ("batch", "v1", "Job"),
             Self::Budget => ("policy", "v1", "PodDisruptionBudget"),
         };
@@ -46,7 +48,7 @@ impl Kind {
         match self {
             Self::Node | Self::Pool | Self::Claim | Self::Crd => Api::all_with(client, &self.resource()),
             Self::Slot | Self::ConfigMap | Self::Secret => Api::namespaced_with(client, NAMESPACE, &self.resource()),
-            Self::Pod | Self::Deployment | Self::Job | Self::Budget => {
+            Self::Pod | Self::Deployment | Self::ReplicaSet | Self::Job | Self::Budget => {
                 Api::namespaced_with(client, "default", &self.resource())
             }
         }

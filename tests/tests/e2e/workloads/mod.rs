@@ -3,3 +3,4 @@
 mod budgets;
 mod evictions;
 mod guarded_pods;
+mod recovery;

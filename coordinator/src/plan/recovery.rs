@@ -63,8 +63,11 @@ impl<'a> Pass<'a> {
             let slot = holder.slot;
             let timed_out = self.has_lasted(Fact::Finished { slot: slot.id.uid.clone() }, timeout);
             let mut kept = false;
+            // What a drain for an earlier target has moved is not this image's doing.
+            let is_for_target = slot.image.as_ref() == Some(&target.image);
             // If an earlier drain of this rollout is why it was not whole, its pods may be crashing already.
-            let whole = |baseline: &Baseline| baseline.whole || were_whole.contains(&identity(baseline));
+            let whole =
+                |baseline: &Baseline| is_for_target && (baseline.whole || were_whole.contains(&identity(baseline)));
             let baselines = Vec::from_iter(slot.workloads.iter().map(|it| Baseline { whole: whole(it), ..it.clone() }));
             for (baseline, look) in self.look_at(&slot.id.uid, &baselines, baselines != slot.workloads, &mut recovery) {
                 let lacking = look.filter(|look| look.streak == 0).map(|look| &look.found);

@@ -130,6 +130,13 @@ fn only_the_nodes_where_pods_crash_go_back_and_only_if_the_pool_lets_them() {
 }
 
 #[test]
+fn pods_that_crashed_after_a_drain_for_an_earlier_target_do_not_fail_its_fix() {
+    let mut rig = moved(json!({}), web(), standing(2, &[], &["n1"]));
+    rig.point_tag_at('c').wait(600).boot("n1", 'c');
+    assert_eq!((rig.settle().status().degraded_workloads.len(), &rig.status().halt_reason), (1, &None));
+}
+
+#[test]
 fn the_last_node_can_still_fail_the_image() {
     let mut rig = Rig::new(1, json!({}));
     rig.workload = Ok(standing(2, &[], &["n1"]));

@@ -15,12 +15,16 @@ impl Cluster {
     pub fn straggler(&self, pool: usize) -> Option<String> {
         let (name, image) = (&self.pools[pool].name, self.pools[pool].image);
         let members = || self.machines.iter().enumerate().filter(|(_, machine)| machine.setup.pool == pool);
+        // A canary stays protected until enough nodes have joined it, and a deferred one never will.
+        let able = members().filter(|(_, machine)| machine.setup.stubborn.is_none()).count() as u64;
+        let short = self.setup().pools[pool].spec["rollout"]["canary"]["nodes"].as_u64().is_some_and(|it| it > able);
+        let short = short && members().any(|(_, it)| !matches!(it.setup.stubborn, None | Some(Stubborn::Skipped)));
         let behind = members().filter(|(_, machine)| machine.setup.stubborn.is_none()).find(|(index, machine)| {
             let node = self.node(*index);
             machine.host.booted.image != image
                 || node.ours.report.phase != Some(Phase::UpToDate)
                 || node.ours.tainted
-                || node.ours.fields != machine.witness.on_node
+                || if short { !self.is_given_back(*index, node) } else { node.ours.fields != machine.witness.on_node }
                 || self.api.slots_of(node).next().is_some()
         });
         if let Some((index, machine)) = behind {

@@ -9,7 +9,7 @@ CARGO ?= cargo
 #   TAG        the tag to push; the version by default
 export CARGO
 
-.PHONY: bench build chaos check demo deny dist doctest fuzz generate image karpenter lint model mutants push soak static test test-node
+.PHONY: bench build chaos check demo deny dist doctest fuzz generate image karpenter lint model mutants push released soak static test test-node
 # Each step uses every core by itself.
 .NOTPARALLEL:
 
@@ -30,8 +30,12 @@ check: lint doctest
 	tests/run.sh --profile check $(ARGS)
 
 # ARGS go to cargo-nextest: `gate::` runs the tests with that in their names.
-test: build karpenter doctest
+test: build karpenter doctest released
 	tests/run.sh $(ARGS)
+
+# The last release's daemons, for the tests of an upgrade. Those are skipped without its commit.
+released:
+	if tests/released.sh >/dev/null 2>&1; then tests/released.sh --build; fi
 
 # cargo-nextest does not run these.
 doctest:
@@ -41,7 +45,7 @@ doctest:
 model soak:
 	$(CARGO) run --locked --profile sim --package sim -- $@ $(ARGS)
 
-# Not part of CI. ARGS go to cargo-mutants: `--file agent/src/decide/gate.rs`, say.
+# Not part of CI. ARGS go to cargo-mutants: `--file agent/rules/src/gate.rs`, say.
 mutants:
 	tests/mutants/promises.sh
 	tests/mutants/rules.sh $(ARGS)

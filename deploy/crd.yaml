@@ -729,12 +729,18 @@ spec:
                 description: The good image before that one.
                 nullable: true
                 type: string
+              rolloutId:
+                description: >-
+                  Counts the pool's rollouts. A digest that becomes the target again begins a new
+                  one.
+                format: int64
+                type: integer
               targetDigest:
                 description: The ref's digest, or what its tag resolved to.
                 nullable: true
                 type: string
               targetSince:
-                description: When that digest became the target; image.minAge counts from it.
+                description: When the digest became the target; image.minAge counts from it.
                 format: date-time
                 nullable: true
                 type: string
@@ -749,6 +755,25 @@ spec:
                 description: Those on their way to it.
                 format: int32
                 type: integer
+              waitingFor:
+                description: What holds the rollout up or slows it, most important first.
+                items:
+                  properties:
+                    message:
+                      description: A sentence for people.
+                      type: string
+                    reason:
+                      description: In CamelCase.
+                      type: string
+                    subject:
+                      description: What it is about, such as node/NAME.
+                      nullable: true
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
             type: object
         required:
         - spec

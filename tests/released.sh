@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Unpacks the last release from this repository's history, and prints where.
+# With --build it builds its daemons, and prints where those are.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -15,4 +16,16 @@ if [[ ! -d $out/source ]]; then
     git archive "$release" | tar -x -C "$out/unpacking"
     mv "$out/unpacking" "$out/source"
 fi
-echo "$out/source"
+if [[ ${1:-} != --build ]]; then
+    echo "$out/source"
+    exit
+fi
+if [[ ! -d $out/bin ]]; then
+    (cd "$out/source" && CARGO_TARGET_DIR=$out/target CARGO_INCREMENTAL=0 "${CARGO:-cargo}" build --locked --quiet \
+        --package bootc-agent --package bootc-coordinator)
+    mkdir -p "$out/building"
+    cp "$out"/target/debug/bootc-{agent,coordinator} "$out/building"
+    mv "$out/building" "$out/bin"
+    rm -rf "$out/target"
+fi
+echo "$out/bin"

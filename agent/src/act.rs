@@ -1,41 +1,52 @@
-//! Carrying out one action, and remembering how it went.
+//! Carrying out one write or effect, and remembering how it went.
 
-use bootc_shared::{
-    api::{ApiError, Objects, workloads},
+use bootc_agent_rules::{Effect, Seen, host::HostAction};
+use bootc_k8s::{ApiError, Objects, workloads};
+use bootc_model::{
+    cause::Reason,
     claim::{Claim, Ownership},
-    report::Reason,
+    node::{Node, Ours},
     slot::{Slot, SlotChange},
     workload::Workload,
 };
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
+use serde_json::json;
 use tracing::{info, warn};
 
-use crate::{
-    decide::{Action, Snapshot},
-    host::{HostAction, Machine},
-    run::Agent,
-};
+use crate::{agent::Agent, host::Machine};
 
 impl<M: Machine> Agent<M> {
+    pub async fn write_node(&self, node: &Node, ours: &Ours) -> Result<Node, ApiError> {
+        let patch = node.patch(ours).unwrap_or_else(|| json!({}));
+        let written = self.cluster.nodes.patch(&node.id, patch).await?;
+        let (before, report) = (&node.ours.report, &ours.report);
+        if (before.phase, &before.reason) != (report.phase, &report.reason) {
+            let (phase, reason) =
+                (report.phase.map(tracing::field::debug), report.reason.as_ref().map(tracing::field::display));
+            info!(phase, reason, "{}", report.message.as_deref().unwrap_or("in no pool"));
+        }
+        Ok(written)
+    }
+
     /// What the API server answers to a write goes into `seen`.
-    pub async fn act(&mut self, action: Action, seen: &mut Snapshot) -> Result<(), ApiError> {
-        match action {
-            Action::Host(action) => self.act_on_host(action).await,
-            Action::Slot(slot, change) => self.change_slot(&slot, change, seen).await?,
-            Action::NoteWorkloads(slot, controllers) => self.note_workloads(&slot, &controllers, seen).await?,
-            Action::PatchClaim(patch) => {
+    pub async fn act(&mut self, effect: Effect, seen: &mut Seen) -> Result<(), ApiError> {
+        match effect {
+            Effect::Host(action) => self.act_on_host(action).await,
+            Effect::Slot(slot, change) => self.change_slot(&slot, change, seen).await?,
+            Effect::NoteWorkloads(slot, controllers) => self.note_workloads(&slot, &controllers, seen).await?,
+            Effect::PatchClaim(patch) => {
                 if let Ownership::Claim(claim) = &mut seen.ownership {
                     **claim = Objects::<Claim>::all(&self.cluster.client).patch(&claim.id, patch).await?;
                 }
             }
-            Action::Evict(pods) => self.evict(&pods, seen).await?,
-            Action::ReadFinalizeLog { soft } => self.memory.finalize_log = Some(self.host.finalize_log(soft).await),
+            Effect::Evict(pods) => self.evict(&pods, seen).await?,
+            Effect::ReadFinalizeLog { soft } => self.memory.finalize_log = Some(self.host.finalize_log(soft).await),
         }
         Ok(())
     }
 
-    async fn change_slot(&mut self, slot: &Slot, change: SlotChange, seen: &mut Snapshot) -> Result<(), ApiError> {
+    async fn change_slot(&mut self, slot: &Slot, change: SlotChange, seen: &mut Seen) -> Result<(), ApiError> {
         let written = self.cluster.slots.patch(&slot.id, change.patch(Timestamp::now())).await?;
         if let Some(slot) = seen.slots.iter_mut().find(|slot| slot.id.uid == written.id.uid) {
             *slot = written;
@@ -44,7 +55,7 @@ impl<M: Machine> Agent<M> {
     }
 
     /// What cannot be read holds the drain up, and must not keep the agent from renewing its slot.
-    async fn note_workloads(&mut self, slot: &Slot, owners: &[Workload], seen: &mut Snapshot) -> Result<(), ApiError> {
+    async fn note_workloads(&mut self, slot: &Slot, owners: &[Workload], seen: &mut Seen) -> Result<(), ApiError> {
         let reads = Vec::from_iter(owners.iter().map(|owner| workloads::baseline(&self.cluster.client, owner)));
         let read: Result<Vec<_>, _> = futures::stream::iter(reads).buffered(4).try_collect().await;
         let held_up = |error| (Reason::Evicting.because(format!("The drain is held up: {error}.")), Timestamp::now());

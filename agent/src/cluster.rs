@@ -1,52 +1,55 @@
 //! Reading this node's part of the cluster, and learning when it changes.
 //!
 //! The watches say when to read, so that an idle agent makes no requests. Only
-//! the pods are ever taken from theirs; `freshness` says when that will do.
+//! the pods are ever taken from theirs; a decision's `reads` say when that will do.
 
 use std::{sync::Arc, time::Duration};
 
-use bootc_shared::{
-    api::{ApiError, Id, Objects, Secret},
+use bootc_agent_rules::{
+    Evictions, Freshness, Seen,
+    host::{AuthText, HostView},
+    needs_budgets, rivals_among,
+};
+use bootc_k8s::{ApiError, Objects, ownership};
+use bootc_model::{
     claim::{Claim, Ownership},
+    entry::Entry,
     names,
     node::Node,
+    object::Id,
     owned::Field,
     pod::Pod,
     report::Phase,
+    secret::Secret,
     slot::Slot,
     stored::Stored,
-    targets::{Entry, Membership, Targets},
+    targets::{Membership, Targets},
 };
 use kube::Client;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{
-    announcement::Announcement,
-    decide::{Evictions, Snapshot},
-    freshness::{Freshness, RECENT},
-    host::{AuthText, HostView},
-    mirror::Mirror,
-    related::{self, needs_budgets},
-    rivals::{self, Rivals},
-};
+use crate::{published::PublishedTargets, reflector::Reflector, related};
+
+/// How old a view of the host, or a read, may be for a step that does not need a new one.
+pub const RECENT: Duration = Duration::from_secs(2);
 
 pub struct Cluster {
     pub client: Client,
     pub nodes: Objects<Node>,
     pub slots: Objects<Slot>,
     pods: Objects<Pod>,
-    targets: Objects<Announcement>,
+    targets: Objects<PublishedTargets>,
     secrets: Objects<Secret>,
     node_name: String,
     /// Notified when a watch has moved.
     pub changed: Arc<Notify>,
-    mirrors: Mirrors,
-    /// What the last read found, of the objects that a snapshot does not keep whole.
-    read: (Option<Announcement>, Option<Secret>),
+    reflectors: Reflectors,
+    /// What the last read found, of the objects that `Seen` does not keep whole.
+    read: (Option<PublishedTargets>, Option<Secret>),
     /// Our last list of the pods, until their watch moves.
     listed_pods: Option<Listed>,
     /// `None` until the pods' watch has worked.
-    rivals: Option<Rivals>,
+    rivals: Option<Vec<String>>,
 }
 
 struct Listed {
@@ -55,13 +58,13 @@ struct Listed {
     since_cordon: Option<Instant>,
 }
 
-struct Mirrors {
-    node: Mirror<Node>,
-    targets: Mirror<Announcement>,
-    secret: Mirror<Secret>,
-    claim: Mirror<Claim>,
-    slots: Mirror<Slot>,
-    pods: Mirror<Pod>,
+struct Reflectors {
+    node: Reflector<Node>,
+    targets: Reflector<PublishedTargets>,
+    secret: Reflector<Secret>,
+    claim: Reflector<Claim>,
+    slots: Reflector<Slot>,
+    pods: Reflector<Pod>,
 }
 
 impl Cluster {
@@ -74,13 +77,13 @@ impl Cluster {
             targets: Objects::within(&client, namespace).named(names::TARGETS_CONFIG_MAP),
             secrets: Objects::within(&client, namespace).named(names::PULL_SECRETS),
             node_name: node_name.to_owned(),
-            mirrors: Mirrors {
-                node: Mirror::new(&changed, watch_timeout),
-                targets: Mirror::new(&changed, watch_timeout),
-                secret: Mirror::new(&changed, watch_timeout),
-                claim: Mirror::new(&changed, watch_timeout),
-                slots: Mirror::new(&changed, watch_timeout),
-                pods: Mirror::new(&changed, watch_timeout),
+            reflectors: Reflectors {
+                node: Reflector::new(&changed, watch_timeout),
+                targets: Reflector::new(&changed, watch_timeout),
+                secret: Reflector::new(&changed, watch_timeout),
+                claim: Reflector::new(&changed, watch_timeout),
+                slots: Reflector::new(&changed, watch_timeout),
+                pods: Reflector::new(&changed, watch_timeout),
             },
             changed,
             read: (None, None),
@@ -97,9 +100,9 @@ impl Cluster {
         freshness: Freshness,
         wants_pods: impl Fn(&Node) -> bool,
         evictions: &Evictions,
-    ) -> Result<Option<Snapshot>, ApiError> {
+    ) -> Result<Option<Seen>, ApiError> {
         // What follows covers every change up to now.
-        let Mirrors { node, targets, secret, claim, slots, .. } = &mut self.mirrors;
+        let Reflectors { node, targets, secret, claim, slots, .. } = &mut self.reflectors;
         _ = (node.has_moved(), targets.has_moved(), secret.has_moved(), claim.has_moved(), slots.has_moved());
 
         let Some(node) = self.nodes.get(&self.node_name).await? else { return Ok(None) };
@@ -113,15 +116,16 @@ impl Cluster {
 
         let watched = self.watched_pods();
         let pods = if wants_pods(&node) { Some(self.read_pods(&node, watched, freshness).await?) } else { None };
-        let rivals = self.rivals.clone().unwrap_or_else(|| rivals::noted(&node.ours.report));
+        let rivals = self.rivals.clone();
         let (client, listed) = (&self.client, pods.as_deref().unwrap_or_default());
         let budgets = related::budgets(client, listed, needs_budgets(&node, pool), evictions).await?;
         let jobs = related::jobs(client, &node, listed).await;
         let kept_volumes = related::kept_volumes(client, &node, listed, evictions).await;
-        let ownership = Ownership::read(&self.client, node.claim.as_ref()).await;
+        let ownership = ownership(&self.client, node.claim.as_ref()).await;
+        let ownership = ownership.unwrap_or_else(|error| Ownership::Unknown(error.to_string()));
         // The slot is read last: it is what an action most needs to be sure of.
         let slots = self.read_slots(&node).await?;
-        Ok(Some(Snapshot {
+        Ok(Some(Seen {
             node,
             ownership,
             targets,
@@ -138,63 +142,62 @@ impl Cluster {
     }
 
     /// Watches what was read. Each watch begins with a list, so nothing since that read is missed.
-    pub fn watch(&mut self, seen: &Snapshot) {
+    pub fn watch(&mut self, seen: &Seen) {
         let node = &seen.node;
         // The API server tries every Lease's change on every such watch, and a current node is offered no slot.
         let awaits_slot = node.ours.report.phase != Some(Phase::UpToDate) || !seen.slots.is_empty();
         let slots = awaits_slot.then(|| (node.id.uid.as_str(), self.slots_of(node)));
         let claim = node.claim.as_ref().map(|it| (it.name.as_str(), Objects::all(&self.client).named(&it.name)));
-        let mirrors = &mut self.mirrors;
-        mirrors.node.follow(Some(("", self.nodes.clone())));
-        mirrors.targets.follow(Some(("", self.targets.clone())));
-        mirrors.secret.follow(uses_secret(pool_of(node, &seen.targets)).then(|| ("", self.secrets.clone())));
-        mirrors.claim.follow(claim);
-        mirrors.slots.follow(slots);
-        mirrors.pods.follow(Some(("", self.pods.clone().cached())));
+        let reflectors = &mut self.reflectors;
+        reflectors.node.follow(Some(("", self.nodes.clone())));
+        reflectors.targets.follow(Some(("", self.targets.clone())));
+        reflectors.secret.follow(uses_secret(pool_of(node, &seen.targets)).then(|| ("", self.secrets.clone())));
+        reflectors.claim.follow(claim);
+        reflectors.slots.follow(slots);
+        reflectors.pods.follow(Some(("", self.pods.clone().cached())));
     }
 
     /// Waits until the Node, which did not exist, may.
     pub async fn await_node(&mut self) {
-        self.mirrors.node.follow(Some(("", self.nodes.clone())));
-        while !self.mirrors.node.has_news([], Node::eq) {
+        self.reflectors.node.follow(Some(("", self.nodes.clone())));
+        while !self.reflectors.node.shows_change([], Node::eq) {
             self.changed.notified().await;
         }
     }
 
     /// Whether a watch, other than those of the pods and the targets, has shown something that `seen` lacks.
-    pub fn has_news(&mut self, seen: &Snapshot) -> bool {
+    pub fn shows_change(&mut self, seen: &Seen) -> bool {
         // A heartbeat matters only to a node that awaits one, after a soft reboot.
         let essence = |node: &Node| Node {
             id: Id::default(),
-            heartbeat: node.heartbeat.filter(|_| node.update().is_some()),
+            heartbeat: node.heartbeat.filter(|_| node.operation().is_some()),
             ..node.clone()
         };
-        let (mirrors, (_, secret)) = (&mut self.mirrors, &self.read);
-        mirrors.node.has_news([&seen.node], |shown, seen| essence(shown) == essence(seen))
-            || mirrors.secret.has_news(secret, Secret::eq)
-            || mirrors.slots.has_news(&seen.slots, Slot::eq)
-            || mirrors
-                .claim
-                .has_news(seen.ownership.claim(), |shown, seen| Claim { id: seen.id.clone(), ..shown.clone() } == *seen)
+        let (reflectors, (_, secret)) = (&mut self.reflectors, &self.read);
+        reflectors.node.shows_change([&seen.node], |shown, seen| essence(shown) == essence(seen))
+            || reflectors.secret.shows_change(secret, Secret::eq)
+            || reflectors.slots.shows_change(&seen.slots, Slot::eq)
+            || reflectors.claim.shows_change(seen.ownership.claim(), |shown, seen| {
+                Claim { id: seen.id.clone(), ..shown.clone() } == *seen
+            })
     }
 
     /// If the targets may have changed: how long a node at rest may put off its answer.
     pub fn new_targets(&mut self) -> Option<Duration> {
-        let mirror = &mut self.mirrors.targets;
-        let changed = mirror.has_news(&self.read.0, |shown, seen| shown.map.targets == seen.map.targets);
-        changed.then(|| mirror.objects().iter().flatten().map(|it| it.delay(rand::random())).min().unwrap_or_default())
+        let reflector = &mut self.reflectors.targets;
+        let changed = reflector.shows_change(&self.read.0, |shown, seen| shown.map.targets == seen.map.targets);
+        changed
+            .then(|| reflector.objects().iter().flatten().map(|it| it.delay(rand::random())).min().unwrap_or_default())
     }
 
     /// Puts what the pods' watch has shown into `seen`. False if that takes a read.
-    pub fn catch_up_on_pods(&mut self, seen: &mut Snapshot) -> bool {
-        if !self.mirrors.pods.has_moved() {
+    pub fn catch_up_on_pods(&mut self, seen: &mut Seen) -> bool {
+        if !self.reflectors.pods.has_moved() {
             return true;
         }
         self.listed_pods = None;
         let pods = self.watched_pods();
-        if let Some(rivals) = &self.rivals {
-            seen.rivals = rivals.clone();
-        }
+        seen.rivals = self.rivals.clone();
         let Some(before) = &mut seen.pods else { return true };
         let Some(pods) = pods else { return false };
         // Budgets are not watched, and a change among the pods is the best sign of a change in them.
@@ -206,11 +209,11 @@ impl Cluster {
 
     /// `None` unless their watch works.
     fn watched_pods(&mut self) -> Option<Vec<Pod>> {
-        if self.mirrors.pods.has_moved() {
+        if self.reflectors.pods.has_moved() {
             self.listed_pods = None;
         }
-        let pods = self.mirrors.pods.objects()?;
-        self.rivals = Some(rivals::among(&pods));
+        let pods = self.reflectors.pods.objects()?;
+        self.rivals = Some(rivals_among(&pods));
         Some(self.listed_pods.as_ref().map_or_else(|| in_order(pods), |listed| listed.pods.clone()))
     }
 
@@ -236,8 +239,8 @@ impl Cluster {
 
     /// A list by label has the API server go through every slot, so one that is in use and alone is asked for by name.
     async fn read_slots(&self, node: &Node) -> Result<Vec<Slot>, ApiError> {
-        match (self.mirrors.slots.objects().as_deref(), node.update()) {
-            (Some([only]), Some(update)) if only.id.uid == update.slot_uid => self.slots_of(node).named(&only.id.name),
+        match (self.reflectors.slots.objects().as_deref(), node.operation()) {
+            (Some([only]), Some(operation)) if operation.id.is_of(only) => self.slots_of(node).named(&only.id.name),
             _ => self.slots_of(node),
         }
         .list()

@@ -2,10 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use bootc_shared::{
-    daemon::{CommonFlags, duration, period},
-    labels::is_subdomain,
-};
+use bootc_agent_rules::Timers;
+use bootc_daemon::CommonFlags;
+use bootc_model::{labels::is_subdomain, time::parse_period};
 
 /// Keeps this Kubernetes node on its pool's bootc image.
 #[derive(Debug, clap::Parser)]
@@ -28,12 +27,18 @@ pub struct Flags {
         long,
         env = "BOOTC_BOOTC_POLL_INTERVAL",
         default_value = "5m",
-        value_parser = period,
+        value_parser = parse_period,
         value_name = "DURATION"
     )]
     pub bootc_poll_interval: Duration,
     /// How often each watch is renewed, and so how soon a silent one is noticed; at most 290s
-    #[arg(long, env = "BOOTC_WATCH_TIMEOUT", default_value = "290s", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_WATCH_TIMEOUT",
+        default_value = "290s",
+        value_parser = parse_period,
+        value_name = "DURATION"
+    )]
     pub watch_timeout: Duration,
     #[command(flatten)]
     pub timers: Timers,
@@ -59,50 +64,19 @@ pub struct HostFlags {
         env = "BOOTC_HOST_COMMAND_TIMEOUT",
         default_value = "1m",
         global = true,
-        value_parser = period,
+        value_parser = parse_period,
         value_name = "DURATION"
     )]
     pub host_command_timeout: Duration,
     /// The deadline of a pull
-    #[arg(long, env = "BOOTC_STAGING_TIMEOUT", default_value = "1h", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_STAGING_TIMEOUT",
+        default_value = "1h",
+        value_parser = parse_period,
+        value_name = "DURATION"
+    )]
     pub staging_timeout: Duration,
-}
-
-#[derive(Clone, Debug, clap::Args)]
-pub struct Timers {
-    /// The wait after a failed pull or host command; it doubles up to 64 times this
-    #[arg(long, env = "BOOTC_STAGING_BACKOFF", default_value = "5s", value_parser = period, value_name = "DURATION")]
-    pub staging_backoff: Duration,
-    /// The wait after a drain that timed out or was interfered with; it doubles up to 64 times this
-    #[arg(long, env = "BOOTC_DRAIN_BACKOFF", default_value = "5m", value_parser = period, value_name = "DURATION")]
-    pub drain_backoff: Duration,
-    /// How soon a refused eviction is tried again
-    #[arg(
-        long,
-        env = "BOOTC_EVICTION_RETRY_INTERVAL",
-        default_value = "5s",
-        value_parser = period,
-        value_name = "DURATION"
-    )]
-    pub eviction_retry_interval: Duration,
-    /// How long a drain with no timeout of its own goes on while every eviction is refused; it doubles with each try
-    #[arg(long, env = "BOOTC_REFUSAL_PATIENCE", default_value = "3m", value_parser = period, value_name = "DURATION")]
-    pub refusal_patience: Duration,
-    /// How long a DaemonSet's pod must have run since the reboot to count as Ready again
-    #[arg(long, env = "BOOTC_POD_SETTLE", default_value = "5s", value_parser = duration, value_name = "DURATION")]
-    pub pod_settle: Duration,
-    /// How old the protection from Karpenter must be before a reboot
-    #[arg(
-        long,
-        env = "BOOTC_PROTECTION_SETTLE",
-        default_value = "5s",
-        value_parser = duration,
-        value_name = "DURATION"
-    )]
-    pub protection_settle: Duration,
-    /// How long a node that failed verification stays protected from its autoscaler
-    #[arg(long, env = "BOOTC_RESCUE_GRACE", default_value = "10m", value_parser = duration, value_name = "DURATION")]
-    pub rescue_grace: Duration,
 }
 
 fn node_name(name: &str) -> Result<String, &'static str> {

@@ -2,13 +2,11 @@
 
 use std::{io::Write, process::ExitCode};
 
-use bootc_shared::daemon;
+use bootc_agent_rules::host::Deployment;
+use bootc_daemon as daemon;
 use serde_json::json;
 
-use crate::{
-    flags::HostFlags,
-    host::{Deployment, Host},
-};
+use crate::{flags::HostFlags, host::Host};
 
 pub fn run(flags: &HostFlags) -> ExitCode {
     let printed = daemon::block_on(async {

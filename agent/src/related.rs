@@ -2,29 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use bootc_shared::{
-    api::{ApiError, Objects, View},
+use bootc_agent_rules::Evictions;
+use bootc_k8s::{ApiError, Objects};
+use bootc_model::{
     budget::Budget,
     job::Job,
     node::Node,
+    object::View,
     pod::{Controller, Pod},
-    record::Stage,
-    report::{Phase, Reason},
-    targets::Entry,
     volume::{Attachment, PersistentVolume, VolumeClaim},
 };
 use kube::Client;
-
-use crate::decide::Evictions;
-
-/// Unless the pool asks, a node looks at its budgets as it joins the queue and before its cordon, not while it waits.
-pub fn needs_budgets(node: &Node, pool: Option<&Entry>) -> bool {
-    let report = &node.ours.report;
-    pool.is_some_and(|pool| pool.alone || pool.policy.wait_for_budgets)
-        || report.phase == Some(Phase::Staging)
-        || report.reason == Some(Reason::DrainImpossible)
-        || node.update().is_some_and(|update| update.stage == Stage::Protecting)
-}
 
 /// Those of every pod to evict if `all`, and otherwise only of those that have come back.
 pub async fn budgets(client: &Client, pods: &[Pod], all: bool, evictions: &Evictions) -> Result<Vec<Budget>, ApiError> {
@@ -42,7 +30,9 @@ pub async fn budgets(client: &Client, pods: &[Pod], all: bool, evictions: &Evict
 
 pub async fn jobs(client: &Client, node: &Node, pods: &[Pod]) -> Vec<Job> {
     let names = BTreeSet::from_iter(pods.iter().filter_map(|pod| match &pod.controller {
-        Controller::Job { name, .. } if pod.needs_eviction() && node.update().is_some() => Some((&pod.namespace, name)),
+        Controller::Job { name, .. } if pod.needs_eviction() && node.operation().is_some() => {
+            Some((&pod.namespace, name))
+        }
         _ => None,
     }));
     let mut jobs = Vec::new();
@@ -53,7 +43,7 @@ pub async fn jobs(client: &Client, node: &Node, pods: &[Pod]) -> Vec<Job> {
 }
 
 pub async fn kept_volumes(client: &Client, node: &Node, pods: &[Pod], evictions: &Evictions) -> Vec<Attachment> {
-    if node.update().is_none() || node.volumes.is_empty() {
+    if node.operation().is_none() || node.volumes.is_empty() {
         return Vec::new();
     }
     let staying =

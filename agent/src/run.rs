@@ -3,48 +3,36 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use bootc_shared::{
-    api::ApiError,
-    claim::Ownership,
-    daemon::{self, Backoff, Readiness},
-    node::Node,
-    report::Phase,
-    time::{after, between},
+use bootc_agent_rules::{
+    Decision, Effect, Freshness, Reads, Seen,
+    host::{HostAction, HostView, Unit},
+    needs_pods, units_to_check,
 };
+use bootc_daemon as daemon;
+use bootc_daemon::{Backoff, Readiness};
+use bootc_k8s::ApiError;
+use bootc_model::{claim::Ownership, node::Node, report::Phase, time::between};
 use jiff::Timestamp;
 use kube::Client;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    cluster::Cluster,
-    decide::{Action, Memory, Plan, REREAD, Snapshot, decide, units_to_check},
-    flags::{Flags, Timers},
-    freshness::{self, Freshness, RECENT, needs_pods, needs_recent_host},
-    host::{HostAction, HostView, Machine, Unit},
+    agent::Agent,
+    cluster::{Cluster, RECENT},
+    flags::Flags,
+    host::Machine,
 };
 
+/// How soon we read again what we could not read.
+const REREAD: Duration = Duration::from_secs(5);
 /// How often an idle agent looks at the time stamp that bootc leaves; it is one `stat`.
-const GLANCE: Duration = Duration::from_secs(2);
+const STAT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The first read runs beside the first look, and is still fresh if that ends no later than this after it.
 const AS_ONE: Duration = Duration::from_millis(50);
-/// A slewed clock drifts by far less than this between two looks.
-const CLOCK_STEP: Duration = Duration::from_secs(2);
-
-pub struct Agent<M> {
-    pub cluster: Cluster,
-    pub host: M,
-    pub timers: Timers,
-    pub memory: Memory,
-    pub last_host_action: Option<HostAction>,
-    readiness: Readiness,
-    poll_interval: Duration,
-    /// The last time that we looked at the wall clock, by it and by the steady one.
-    clocks: (Timestamp, Instant),
-}
 
 /// A view of the host, and what tells when it is out of date.
-struct Sighting {
+struct Observation {
     view: HostView,
     at: Instant,
     changed_at: Option<SystemTime>,
@@ -53,7 +41,7 @@ struct Sighting {
 }
 
 struct Reading {
-    seen: Snapshot,
+    seen: Seen,
     freshness: Freshness,
     began: Instant,
 }
@@ -61,20 +49,12 @@ struct Reading {
 /// Keeps the node of `flags`, whose host is `host`, at its pool's image for ever.
 pub async fn run(flags: &Flags, client: Client, host: impl Machine, readiness: Readiness) -> anyhow::Result<()> {
     let node_name = flags.node_name.as_deref().context("--node-name is required")?;
-    let mut agent = Agent {
-        cluster: Cluster::new(client, &flags.common.namespace, node_name, flags.watch_timeout),
-        host,
-        timers: flags.timers.clone(),
-        memory: Memory::default(),
-        last_host_action: None,
-        readiness,
-        poll_interval: flags.bootc_poll_interval,
-        clocks: (Timestamp::now(), Instant::now()),
-    };
-    let (mut sighting, mut reading) = agent.first_impressions().await;
+    let cluster = Cluster::new(client, &flags.common.namespace, node_name, flags.watch_timeout);
+    let mut agent = Agent::new(flags, cluster, host, readiness);
+    let (mut observation, mut reading) = agent.first_reads().await;
     let (mut backoff, mut lost_last_race) = (Backoff::default(), false);
     loop {
-        match agent.step(&mut sighting, reading.take()).await {
+        match agent.step(&mut observation, reading.take()).await {
             Ok(carried) => (reading, lost_last_race) = (carried, false),
             // Somebody else wrote first. The pause keeps two writers from doing so for ever.
             Err(error) if error.code == Some(409) => {
@@ -92,35 +72,39 @@ pub async fn run(flags: &Flags, client: Client, host: impl Machine, readiness: R
 
 impl<M: Machine> Agent<M> {
     /// Looks and reads at once, since pods are waiting for a node that joins. A read that fails is made again.
-    async fn first_impressions(&mut self) -> (Sighting, Option<Reading>) {
+    async fn first_reads(&mut self) -> (Observation, Option<Reading>) {
         let (began, unseen) = (Instant::now(), HostView::default());
         let read = self.cluster.read(&unseen, Freshness::Read, |_| false, &self.memory.evictions);
         let read = async { (read.await, Instant::now()) };
-        let ((seen, ended), sighting) = tokio::join!(read, look(&self.host, None));
+        let ((seen, ended), observation) = tokio::join!(read, observe(&self.host, None));
         let freshness = if ended.elapsed() < AS_ONE { Freshness::Read } else { Freshness::Carried };
-        (sighting, seen.ok().flatten().map(|seen| Reading { seen, freshness, began }))
+        (observation, seen.ok().flatten().map(|seen| Reading { seen, freshness, began }))
     }
 
     /// Does one thing, or waits until there may be something to do. Returns what the next step can begin with.
     ///
-    /// A plan on earlier reads tells which reads the step needs. It is made again on those.
-    async fn step(&mut self, sighting: &mut Sighting, earlier: Option<Reading>) -> Result<Option<Reading>, ApiError> {
+    /// A decision on earlier reads tells which reads the step needs. It is made again on those.
+    async fn step(
+        &mut self,
+        observation: &mut Observation,
+        earlier: Option<Reading>,
+    ) -> Result<Option<Reading>, ApiError> {
         let mut earlier =
-            earlier.filter(|reading| !self.cluster.has_news(&reading.seen) && self.cluster.new_targets().is_none());
-        if self.is_due(sighting) {
-            (*sighting, earlier) = (look(&self.host, Some(sighting)).await, None);
+            earlier.filter(|reading| !self.cluster.shows_change(&reading.seen) && self.cluster.new_targets().is_none());
+        if self.is_due(observation) {
+            (*observation, earlier) = (observe(&self.host, Some(observation)).await, None);
         }
         earlier.take_if(|Reading { seen, .. }| {
             !self.cluster.catch_up_on_pods(seen)
-                || seen.pods.is_some() != needs_pods(seen.node.update(), &sighting.view)
+                || seen.pods.is_some() != needs_pods(seen.node.operation(), &observation.view)
         });
         let mut freshness = Freshness::Read;
         loop {
             let mut reading = match earlier.take() {
                 Some(reading) => reading,
                 None => {
-                    let (began, host) = (Instant::now(), &sighting.view);
-                    let wants_pods = |node: &Node| needs_pods(node.update(), host);
+                    let (began, host) = (Instant::now(), &observation.view);
+                    let wants_pods = |node: &Node| needs_pods(node.operation(), host);
                     let Some(seen) = self.cluster.read(host, freshness, wants_pods, &self.memory.evictions).await?
                     else {
                         self.readiness.fail(Readiness::API, "this agent's Node does not exist");
@@ -131,90 +115,63 @@ impl<M: Machine> Agent<M> {
                 }
             };
             let Reading { ref mut seen, freshness: have, began } = reading;
-            seen.host = HostView { reboot_flag: self.host.has_reboot_flag(), ..sighting.view.clone() };
+            seen.host = HostView { reboot_flag: self.host.has_reboot_flag(), ..observation.view.clone() };
             seen.active_units = self.host.active_units(units_to_check(seen)).await;
-            self.memory.follow(seen);
-            let plan = self.plan(seen);
+            let decision = self.decide(seen);
 
-            let (needed, carried) = (freshness::needed(&plan, seen), have == Freshness::Carried);
+            let (Reads { cluster: needed, recent_host }, carried) = (decision.reads(), have == Freshness::Carried);
+            let is_idle = matches!(decision, Decision::Wait { .. });
             freshness = freshness.max(needed);
             // The time that the reads themselves take does not count, or a slow API would stop us for good.
-            let host_age = if carried { Instant::now() } else { began }.saturating_duration_since(sighting.at);
-            if needs_recent_host(&plan, seen) && host_age > RECENT {
-                *sighting = look(&self.host, Some(sighting)).await;
-            } else if needed <= have && (!carried || began.elapsed() < RECENT || is_idle(&plan, seen)) {
-                return self.carry_out(plan, reading, sighting).await;
+            let host_age = if carried { Instant::now() } else { began }.saturating_duration_since(observation.at);
+            if recent_host && host_age > RECENT {
+                *observation = observe(&self.host, Some(observation)).await;
+            } else if needed <= have && (!carried || began.elapsed() < RECENT || is_idle) {
+                return self.carry_out(decision, reading, observation).await;
             }
         }
     }
 
     async fn carry_out(
         &mut self,
-        plan: Plan,
+        decision: Decision,
         Reading { mut seen, began, .. }: Reading,
-        sighting: &mut Sighting,
+        observation: &mut Observation,
     ) -> Result<Option<Reading>, ApiError> {
-        if let Some(patch) = seen.node.patch(&plan.ours) {
-            let written = self.cluster.nodes.patch(&seen.node.id, patch).await;
-            // A webhook that refuses our word must not make the host roll a verified node back.
-            if written.is_err() && plan.confirms_update() && self.host.perform(&HostAction::Disarm).await.is_ok() {
-                *sighting = look(&self.host, None).await;
+        match decision {
+            Decision::WriteNode(change) => {
+                let written = self.write_node(&seen.node, &change.ours).await;
+                if written.is_err() && change.disarms_if_refused && self.host.perform(&HostAction::Disarm).await.is_ok()
+                {
+                    *observation = observe(&self.host, None).await;
+                }
+                seen.node = written?;
             }
-            let written = written?;
-            let (before, report) = (&seen.node.ours.report, &plan.ours.report);
-            if (before.phase, &before.reason) != (report.phase, &report.reason) {
-                let reason = report.reason.as_ref().map(tracing::field::display);
-                tracing::info!(
-                    phase = report.phase.map(tracing::field::debug),
-                    reason,
-                    "{}",
-                    report.message.as_deref().unwrap_or("in no pool")
-                );
+            Decision::Run(effect) => {
+                let on_host = matches!(effect, Effect::Host(_));
+                self.act(effect, &mut seen).await?;
+                if on_host {
+                    *observation = observe(&self.host, None).await;
+                }
             }
-            seen.node = written;
-        } else {
-            self.memory.gate = plan.gate.map(|gate| (seen.node.id.uid.clone(), gate));
-            let Some(action) = plan.action else {
+            Decision::Wait { until } => {
                 self.readiness.recover(Readiness::API);
                 self.last_host_action = None;
-                self.idle(seen, sighting, plan.wake).await;
+                self.idle(seen, observation, until).await;
                 return Ok(None);
-            };
-            let on_host = matches!(action, Action::Host(_));
-            self.act(action, &mut seen).await?;
-            if on_host {
-                *sighting = look(&self.host, None).await;
             }
         }
         Ok(Some(Reading { seen, freshness: Freshness::Carried, began }))
     }
 
-    pub fn plan(&mut self, seen: &Snapshot) -> Plan {
-        self.memory.chance = rand::random();
-        self.notice_clock_step();
-        decide(seen, &self.memory, &self.timers, self.clocks.0)
-    }
-
-    /// Whether the wall clock has been set since we last looked.
-    fn notice_clock_step(&mut self) -> bool {
-        let (wall, steady) = std::mem::replace(&mut self.clocks, (Timestamp::now(), Instant::now()));
-        let drift = self.clocks.0.duration_since(after(wall, self.clocks.1 - steady));
-        let stepped = drift.unsigned_abs() > CLOCK_STEP;
-        if stepped {
-            tracing::warn!("the clock was set by {drift:#}; the timeouts start again");
-            self.memory.note_clock_step(self.clocks.0);
-        }
-        stepped
-    }
-
     /// Waits for a change in the cluster or on the host, or for `wake`.
-    async fn idle(&mut self, mut seen: Snapshot, sighting: &mut Sighting, mut wake: Option<Timestamp>) {
+    async fn idle(&mut self, mut seen: Seen, observation: &mut Observation, mut wake: Option<Timestamp>) {
         self.cluster.watch(&seen);
         // A claim that we could not read may never send an event.
         let mut read_at =
             matches!(seen.ownership, Ownership::Unknown(_)).then(|| Instant::now() + daemon::jitter(REREAD));
         loop {
-            let until_wake = wake.map_or(GLANCE, |wake| between(Timestamp::now(), wake));
+            let until_wake = wake.map_or(STAT_INTERVAL, |wake| between(Timestamp::now(), wake));
             let until_wake =
                 read_at.map_or(until_wake, |at| at.saturating_duration_since(Instant::now()).min(until_wake));
             if self.notice_clock_step() || until_wake.is_zero() {
@@ -222,10 +179,10 @@ impl<M: Machine> Agent<M> {
             }
             let stirred = tokio::select! {
                 () = self.cluster.changed.notified() => true,
-                () = sleep(until_wake.min(GLANCE).min(self.look_interval(sighting))) => false,
+                () = sleep(until_wake.min(STAT_INTERVAL).min(self.poll_period(observation))) => false,
             };
             if stirred {
-                if self.cluster.has_news(&seen) || !self.cluster.catch_up_on_pods(&mut seen) {
+                if self.cluster.shows_change(&seen) || !self.cluster.catch_up_on_pods(&mut seen) {
                     return;
                 }
                 if let Some(delay) = self.cluster.new_targets() {
@@ -233,52 +190,45 @@ impl<M: Machine> Agent<M> {
                     read_at = read_at.into_iter().chain([Instant::now() + delay]).min();
                 }
                 // Pods come and go all day, and cost a read only when that gives us something to do.
-                let plan = self.plan(&seen);
-                if !is_idle(&plan, &seen) {
-                    return;
-                }
-                wake = wake.into_iter().chain(plan.wake).min();
+                let Decision::Wait { until } = self.decide(&seen) else { return };
+                wake = wake.into_iter().chain(until).min();
             }
-            if self.is_due(sighting) && self.has_changed(sighting).await {
+            if self.is_due(observation) && self.has_changed(observation).await {
                 return;
             }
         }
     }
 
-    fn look_interval(&self, sighting: &Sighting) -> Duration {
-        match (&sighting.view.pull, &sighting.view.facts) {
+    fn poll_period(&self, observation: &Observation) -> Duration {
+        match (&observation.view.pull, &observation.view.facts) {
             // A short pull is noticed soon, and a long one is not asked after too often.
-            (Unit::Running, _) => (sighting.steady_since.elapsed() / 4).clamp(Duration::from_millis(200), REREAD),
+            (Unit::Running, _) => (observation.steady_since.elapsed() / 4).clamp(Duration::from_millis(200), REREAD),
             (_, Err(_)) => self.poll_interval.min(6 * REREAD),
             (_, Ok(_)) => self.poll_interval,
         }
     }
 
-    fn is_due(&self, sighting: &Sighting) -> bool {
-        sighting.at.elapsed() >= self.look_interval(sighting) || sighting.changed_at != self.host.changed_at()
+    fn is_due(&self, observation: &Observation) -> bool {
+        observation.at.elapsed() >= self.poll_period(observation) || observation.changed_at != self.host.changed_at()
     }
 
-    async fn has_changed(&self, sighting: &mut Sighting) -> bool {
-        let before = sighting.steady_since;
-        *sighting = look(&self.host, Some(sighting)).await;
-        sighting.steady_since != before
+    async fn has_changed(&self, observation: &mut Observation) -> bool {
+        let before = observation.steady_since;
+        *observation = observe(&self.host, Some(observation)).await;
+        observation.steady_since != before
     }
 }
 
-async fn look(host: &impl Machine, before: Option<&Sighting>) -> Sighting {
+async fn observe(host: &impl Machine, before: Option<&Observation>) -> Observation {
     let changed_at = host.changed_at();
     let view = host.observe().await;
     let at = Instant::now();
     let steady_since = before.filter(|before| before.view == view).map_or(at, |before| before.steady_since);
-    Sighting { view, at, changed_at, steady_since }
-}
-
-fn is_idle(plan: &Plan, seen: &Snapshot) -> bool {
-    plan.action.is_none() && plan.ours == seen.node.ours
+    Observation { view, at, changed_at, steady_since }
 }
 
 /// Whether nothing waits for this node's answer to new targets. An offer wakes it at once.
-fn can_wait(Snapshot { node, slots, .. }: &Snapshot) -> bool {
-    let at_rest = matches!(node.ours.report.phase, Some(Phase::UpToDate | Phase::Staged)) && node.update().is_none();
+fn can_wait(Seen { node, slots, .. }: &Seen) -> bool {
+    let at_rest = matches!(node.ours.report.phase, Some(Phase::UpToDate | Phase::Staged)) && node.operation().is_none();
     at_rest && slots.is_empty() && !node.is_gated()
 }

@@ -1,19 +1,18 @@
 //! For every reason, the command that would clear it. The match has no catch-all, so a new reason must get its advice.
 
-use bootc_shared::{node::Node, report::Reason};
+use bootc_model::{cause::Reason, names::HOOK_PREFIX, node::Node, subject::Subject};
 
 /// `None` for what clears by itself, or needs no clearing.
-pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str) -> Option<String> {
+pub fn remedy(
+    reason: &Reason,
+    subject: Option<&Subject>,
+    pool: &str,
+    node: Option<&Node>,
+    namespace: &str,
+) -> Option<String> {
     use Reason::*;
     let name = node.map_or("NODE", |node| &node.id.name);
     let claim = node.and_then(|node| node.claim.as_ref()).map_or("", |claim| &claim.name);
-    let message = node.and_then(|node| node.ours.report.message.as_deref()).unwrap_or_default();
-    // The agent names its culprit as `namespace/name`, and a hook by its annotation.
-    let word_after = |marker: &str| {
-        let word = message.split_once(marker)?.1.split_whitespace().next()?.trim_end_matches([',', ':', '.']);
-        word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=".contains(c)).then_some(word)
-    };
-    let pod = word_after(" pod ").and_then(|pod| pod.split_once('/'));
 
     Some(match reason {
         RunsTarget
@@ -51,42 +50,47 @@ pub fn remedy(reason: &Reason, pool: &str, node: Option<&Node>, namespace: &str)
         RebootTimedOut => format!("kubectl bootc release {name}"),
         Skipped => format!("kubectl bootc unskip {name}"),
         NotBootcHost | LayeredPackages | BootcTooOld | PlatformMissing => format!("kubectl bootc skip {name}"),
-        WaitingForPools | BudgetUsed | ControlPlaneBusy => "kubectl bootc status".to_owned(),
+        WaitingForPools | BudgetUsed | ControlPlaneBusy | NodeDegraded | NodesDeferred | NodesDown | SlotOverdue => {
+            "kubectl bootc status".to_owned()
+        }
         NoTarget | JoinTimedOut => format!("kubectl bootc why pool/{pool}"),
-        NoReport | TargetsUnreadable | WaitingForCredentials => format!("kubectl bootc doctor --namespace {namespace}"),
+        NoReport | AgentTooOld | TargetsUnreadable | WaitingForCredentials => {
+            format!("kubectl bootc doctor --namespace {namespace}")
+        }
 
-        PoolInvalid | StagingFailed | HealthCheckFailed => format!("kubectl edit bnp {pool}"),
+        PoolInvalid | InvalidSpec | SecretError | TagResolutionError | UnknownPool | StagingFailed
+        | HealthCheckFailed => format!("kubectl edit bnp {pool}"),
+        StatusUnreadable => format!("kubectl edit bnp {pool} --subresource=status"),
         NoPool | NodeConflict => {
             "kubectl get bnp -o custom-columns=POOL:.metadata.name,SELECTOR:.spec.nodeSelector".to_owned()
         }
-        DrainImpossible if let Some(((namespace, _), _)) = pod.zip(word_after("The disruption budgets ")) => {
+        DrainImpossible | PdbBlocked | WaitingForBudget if let Some(Subject::Pod { namespace, .. }) = subject => {
             format!("kubectl get pdb -n {namespace}")
         }
         DrainImpossible => {
             format!(r#"kubectl patch bnp {pool} --type=merge -p '{{"spec":{{"drain":{{"mode":"Skip"}}}}}}'"#)
         }
-        PdbBlocked | WaitingForBudget
-            if let Some(((namespace, _), budget)) = pod.zip(word_after("The disruption budget ")) =>
-        {
-            format!("kubectl describe pdb -n {namespace} {budget}")
+        PdbBlocked | WaitingForBudget if let Some(Subject::Budget { namespace, name }) = subject => {
+            format!("kubectl describe pdb -n {namespace} {name}")
         }
-        PdbBlocked | WaitingForBudget => {
-            format!("kubectl get pdb {}", pod.map_or("-A".to_owned(), |(namespace, _)| format!("-n {namespace}")))
+        PdbBlocked | WaitingForBudget => "kubectl get pdb -A".to_owned(),
+        BlockingPod if let Some(Subject::Pod { namespace, name }) = subject => {
+            format!("kubectl delete pod -n {namespace} {name}")
         }
-        BlockingPod if let Some((namespace, pod)) = pod => format!("kubectl delete pod -n {namespace} {pod}"),
         // Nothing brings such a pod back, so the command only shows it.
-        UnmanagedPod | WaitingForJobs | WaitingForPods if let Some((namespace, pod)) = pod => {
-            format!("kubectl describe pod -n {namespace} {pod}")
+        UnmanagedPod | WaitingForJobs | WaitingForPods if let Some(Subject::Pod { namespace, name }) = subject => {
+            format!("kubectl describe pod -n {namespace} {name}")
         }
         BlockingPod | UnmanagedPod | WaitingForJobs | WaitingForPods | Evicting => {
             format!("kubectl get pods -A --field-selector spec.nodeName={name}")
         }
         WaitingForRecovery | WorkloadDegraded => "kubectl get pods -A -o wide".to_owned(),
         WaitingForVolumes => "kubectl get volumeattachments".to_owned(),
-        WaitingForHook => format!(
-            "kubectl annotate --overwrite node {name} {}",
-            word_after("annotate it with ").unwrap_or("hook.bootc.dev/NAME=DIGEST")
-        ),
+        WaitingForHook => {
+            let hook = if let Some(Subject::Hook { name }) = subject { name } else { "NAME" };
+            let digest = node.and_then(Node::operation).map_or("DIGEST".to_owned(), |it| it.image.digest.to_string());
+            format!("kubectl annotate --overwrite node {name} {HOOK_PREFIX}{hook}={digest}")
+        }
         WaitingForReady | WaitingForHealth | RecordUnreadable => format!("kubectl describe node {name}"),
         WaitingForRegistration | NodeClaimMissing | NodeClaimUnknown => {
             format!("kubectl describe nodeclaim {claim}").trim_end().to_owned()

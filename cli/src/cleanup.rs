@@ -1,13 +1,15 @@
 //! `kubectl bootc cleanup`: undoing what the daemons were removed too early to undo.
 
 use anyhow::{bail, ensure};
-use bootc_coordinator::{LeaderLease, Pool};
-use bootc_shared::{
-    api::{ApiError, Objects, View},
+use bootc_k8s::{ApiError, Objects};
+use bootc_model::{
     claim::Claim,
+    lease::LeaderLease,
     names::{IN_POOL_FILE, LEADER_LEASE, POOL_FINALIZER, UNPIN_SCRIPT},
     node::Node,
+    object::View,
     owned::Field,
+    pool::Pool,
     stored::Stored,
     text::some_of,
 };
@@ -96,7 +98,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<()> {
              check the cordon and annotations and delete the record by hand"
         );
     }
-    let is_guarded = |node: &&Node| node.update().is_some_and(|update| update.policy.watchdog);
+    let is_guarded = |node: &&Node| node.operation().is_some_and(|operation| operation.policy.watchdog);
     for node in nodes.iter().filter(is_guarded) {
         say(format!(
             "Warning: the watchdog of {} may be armed, and would roll it back and reboot it. \

@@ -2,11 +2,8 @@
 
 use std::path::PathBuf;
 
-use bootc_coordinator::{Apis, Pool};
-use bootc_shared::{
-    api::{ApiError, Objects, View},
-    daemon,
-};
+use bootc_k8s::{ApiError, Apis, Objects};
+use bootc_model::{object::View, pool::Pool};
 
 /// Selects the pods of both daemons.
 pub const DAEMON_PODS: &str = "app.kubernetes.io/name in (bootc-agent,bootc-coordinator)";
@@ -32,7 +29,7 @@ pub struct Cluster {
 
 impl ClusterFlags {
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
-        let client = daemon::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
+        let client = bootc_k8s::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
         Ok(Cluster { apis: Apis::new(&client, &self.namespace), namespace: self.namespace.clone() })
     }
 }
@@ -52,7 +49,7 @@ pub fn explain(error: &anyhow::Error) -> String {
         None => format!("the cluster does not answer; check --kubeconfig and --context ({api})"),
         Some(401) => "the cluster does not accept your credentials; log in again".to_owned(),
         Some(403) => format!("you lack a permission: {api}"),
-        Some(404) if api.to_string().contains(Pool::PLURAL) => {
+        Some(404) if api.listed == Some(Pool::PLURAL) => {
             "bootc-rollout is not installed here: the cluster has no BootcNodePool CRD".to_owned()
         }
         Some(_) => api.to_string(),

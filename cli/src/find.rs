@@ -1,25 +1,24 @@
 //! Finding the node or pool that someone named.
 
 use anyhow::{anyhow, bail};
-use bootc_coordinator::Pool;
-use bootc_shared::{api::View, node::Node};
+use bootc_model::{node::Node, object::View, pool::Pool};
 
 use crate::cluster::Cluster;
 
-pub enum Subject<'a> {
+pub enum Named<'a> {
     Node(&'a Node),
     Pool(&'a Pool),
 }
 
 /// `node/NAME`, `pool/NAME`, or a bare name that only one of them has.
-pub fn subject<'a>(
+pub fn named<'a>(
     name: &str,
     nodes: impl IntoIterator<Item = &'a Node>,
     pools: impl IntoIterator<Item = &'a Pool>,
-) -> anyhow::Result<Subject<'a>> {
+) -> anyhow::Result<Named<'a>> {
     let (nodes, pools) = (Vec::from_iter(nodes), Vec::from_iter(pools));
-    let node = |name| by_name("node", name, nodes.clone()).map(Subject::Node);
-    let pool = |name| by_name("pool", name, pools.clone()).map(Subject::Pool);
+    let node = |name| by_name("node", name, nodes.clone()).map(Named::Node);
+    let pool = |name| by_name("pool", name, pools.clone()).map(Named::Pool);
     match name.split_once('/') {
         Some(("node" | "nodes", name)) => node(name),
         Some(("pool" | "bnp" | "bootcnodepool" | "bootcnodepools", name)) => pool(name),

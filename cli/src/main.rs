@@ -5,7 +5,9 @@ mod annotate;
 mod cleanup;
 mod cluster;
 mod doctor;
+mod exit;
 mod find;
+mod on_digest;
 mod output;
 mod plan;
 mod registry;
@@ -14,16 +16,17 @@ mod status;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod verdict;
+mod verbs;
 mod wait;
 mod why;
 
 use std::process::ExitCode;
 
-use bootc_shared::{daemon, text::one_line};
+use bootc_daemon as daemon;
+use bootc_model::text::one_line;
 use clap::{CommandFactory, Parser};
 
-use crate::{annotate::Verb, cluster::ClusterFlags, output::Format};
+use crate::{cluster::ClusterFlags, exit::Exit, output::Format, verbs::Verb};
 
 const EXIT_CODES: &str = "Exit codes:
   0  done
@@ -71,14 +74,6 @@ enum Command {
     },
 }
 
-/// How a command that worked ended.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Exit {
-    Done = 0,
-    Trouble = 3,
-    TimedOut = 4,
-}
-
 fn main() -> ExitCode {
     match daemon::block_on(run(Flags::parse())) {
         Ok(exit) => ExitCode::from(exit as u8),
@@ -96,7 +91,7 @@ async fn run(Flags { command, output, cluster }: Flags) -> anyhow::Result<Exit> 
         Command::Why(flags) => why::run(&connect().await?, &flags, output).await?,
         Command::Plan(flags) => return plan::run(&connect().await?, &flags, output).await,
         Command::Wait(flags) => return wait::run(&connect().await?, &flags).await,
-        Command::Annotate(verb) => annotate::run(&connect().await?, &verb).await?,
+        Command::Annotate(verb) => verbs::run(&connect().await?, &verb).await?,
         Command::Release(flags) => release::run(&connect().await?, &flags).await?,
         Command::Doctor => return doctor::run(&connect().await?, output).await,
         Command::Cleanup(flags) => cleanup::run(&connect().await?, &flags).await?,

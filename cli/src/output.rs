@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bootc_shared::text::{one_line, some_of};
+use bootc_model::text::{one_line, some_of};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]

@@ -2,8 +2,8 @@
 
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use bootc_coordinator::{Login, LookupError, PullSecret, Registry, RegistryFlags, Resolved};
-use bootc_shared::image::ImageRef;
+use bootc_model::image::{ImageRef, Login, PullSecret, Resolved};
+use bootc_registry::{LookupError, Registry};
 
 /// Someone is waiting, perhaps to reject an image, and may be unable to reach the registry at all.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -17,12 +17,7 @@ pub async fn version(image: &ImageRef) -> Option<String> {
 }
 
 fn registry(image: &ImageRef) -> Registry {
-    Registry::new(RegistryFlags {
-        tag_resolution_interval: Duration::ZERO,
-        registry_timeout: PATIENCE,
-        allow_insecure_registry: is_loopback(&image.registry),
-        registry_mirrors: Vec::new(),
-    })
+    Registry::new(PATIENCE, is_loopback(&image.registry))
 }
 
 /// Only there can a login not be overheard.

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Context, ensure};
-use bootc_shared::names;
+use bootc_model::names;
 
 use crate::{
     annotate::annotate,

@@ -1,14 +1,15 @@
 //! The cluster as it is now, and what the planner makes of it.
 
-use bootc_coordinator::{LeaderLease, Pool, PoolView, Verdict, World};
-use bootc_shared::{api::Objects, names::LEADER_LEASE, node::Node, pool::PoolCondition, slot::Slot};
+use bootc_coordinator_rules::{PoolReport, Turn, World, survey};
+use bootc_k8s::Objects;
+use bootc_model::{lease::LeaderLease, names::LEADER_LEASE, node::Node, pool::Pool, slot::Slot};
 use jiff::Timestamp;
 
 use crate::cluster::Cluster;
 
 pub struct Survey {
     pub world: World,
-    pub views: Vec<PoolView>,
+    pub reports: Vec<PoolReport>,
     pub now: Timestamp,
     /// `None` where we cannot tell: the leader's Lease may be in another cluster.
     pub has_leader: Option<bool>,
@@ -36,18 +37,17 @@ impl Survey {
     }
 
     pub fn of(mut world: World, now: Timestamp) -> Self {
-        Self { views: world.survey(now), world, now, has_leader: None, sees_agents: false }
+        Self { reports: survey(&mut world, now), world, now, has_leader: None, sees_agents: false }
     }
 
-    pub fn view(&self, pool: &Pool) -> Option<&PoolView> {
-        self.views.iter().find(|view| view.uid == pool.id.uid)
+    pub fn report(&self, pool: &Pool) -> Option<&PoolReport> {
+        self.reports.iter().find(|report| report.uid == pool.id.uid)
     }
 
-    /// The pool's nodes with their verdicts, by name.
-    pub fn members(&self, pool: &Pool) -> Vec<(&Node, &Verdict)> {
-        let nodes = self.view(pool).into_iter().flat_map(|view| &view.nodes);
-        let mut members: Vec<_> =
-            nodes.filter_map(|(uid, verdict)| Some((self.world.nodes.get(uid)?, verdict))).collect();
+    /// The pool's nodes with their turns, by name.
+    pub fn members(&self, pool: &Pool) -> Vec<(&Node, &Turn)> {
+        let nodes = self.report(pool).into_iter().flat_map(|report| &report.nodes);
+        let mut members: Vec<_> = nodes.map(|it| (&*it.node, &it.turn)).collect();
         members.sort_by_key(|(node, _)| &node.id.name);
         members
     }
@@ -59,8 +59,4 @@ impl Survey {
     pub fn lacks_agent(&self, node: &Node) -> bool {
         self.sees_agents && !self.world.agents.iter().any(|pod| pod.ready && pod.node == node.id.name)
     }
-}
-
-pub fn condition<'a>(pool: &'a Pool, kind: &str) -> Option<&'a PoolCondition> {
-    pool.status.conditions.iter().find(|condition| condition.kind == kind)
 }

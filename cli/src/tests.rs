@@ -2,17 +2,24 @@
 
 use std::time::Duration;
 
-use bootc_coordinator::{Pool, Verdict, Wait, World};
-use bootc_shared::{names, report::Reason, targets::Hold};
+use bootc_coordinator_rules::{Turn, Wait, World, suppose, suppose_answers};
+use bootc_model::{
+    cause::Reason,
+    entry::Hold,
+    feature::Feature,
+    names,
+    pool::{Pool, PoolCondition},
+};
 use serde_json::{Value, json};
+use strum::IntoEnumIterator;
 
 use crate::{
-    Exit,
-    doctor::{Checkup, Extras},
+    doctor::{checkup::Checkup, extras::Extras},
+    exit::Exit,
     find::by_name,
     output::{Page, Render},
     plan::{Preview, Workloads, files},
-    status::Status,
+    status::rows::Status,
     survey::Survey,
     wait,
     why::Asker,
@@ -24,7 +31,10 @@ fn image(digit: &str) -> String {
 
 fn node(name: &str, phase: &str, reason: &str, message: &str) -> Value {
     let (booted, version) = if phase == "UpToDate" { ("b", "v2") } else { ("a", "v1") };
-    let record = json!({"version": 1, "nodeUid": name, "poolUid": "uid", "gate": {"admitted": {"registered": false}}});
+    let record = json!({
+        "version": 1, "nodeUid": name, "poolUid": "uid", "gate": {"admitted": {"registered": false}},
+        "features": Feature::known(),
+    });
     let annotations = json!({
         names::POOL: "workers", names::RECORD: record.to_string(), "bootc.dev/phase": phase, "bootc.dev/reason": reason,
         "bootc.dev/message": message, "bootc.dev/since": "2027-01-01T00:05:00Z", "bootc.dev/desired-image": image("b"),
@@ -46,6 +56,7 @@ fn pool(rollout: Value) -> Value {
     let status = json!({
         "targetDigest": image("b").split_once('@').unwrap().1, "targetSince": "2027-01-01T00:00:00Z",
         "nodeCount": 6, "updatedCount": 1, "updatingCount": 4,
+        "waitingFor": [{"reason": "NodesDeferred", "message": "Deferred: n4 (BlockingPod)"}],
         "conditions": [condition("Ready", "False"), condition("Reconciling", "True")],
     });
     let metadata = json!({"name": "workers", "uid": "uid", "finalizers": [names::POOL_FINALIZER]});
@@ -73,6 +84,8 @@ fn cluster(rollout: Value, more: usize, change: impl FnOnce(&mut Vec<Value>)) ->
         node("n5", "Staging", "StagingFailed", "Cannot stage: \u{1b}[2Junauthorized\u{9b}."),
         node("n6", "Staging", "Pulling", "Step 1 of 2."),
     ];
+    nodes[1]["metadata"]["annotations"]["bootc.dev/subject"] = json!("budget/shop/db");
+    nodes[3]["metadata"]["annotations"]["bootc.dev/subject"] = json!("pod/ml/train-1");
     nodes.extend(
         (0..more).map(|number| node(&format!("more-{number:04}"), "Staged", "WaitingForSlot", "It is staged.")),
     );
@@ -151,42 +164,87 @@ fn the_shipped_answers_to_why() {
     assert_snapshot("why", &answers.join("\n-----\n"));
 }
 
-/// The list comes from the source of `Reason`, so a new one cannot be left out.
 #[test]
 fn the_shipped_advice_and_the_reference_cover_every_reason() {
-    let source = include_str!("../../shared/src/report.rs")
-        .split_once("pub enum Reason {")
-        .unwrap()
-        .1
-        .split_once("\n}")
-        .unwrap()
-        .0;
-    let variants = source
-        .lines()
-        .filter_map(|line| line.trim().strip_suffix(','))
-        .filter(|name| name.chars().all(|c| c.is_ascii_alphabetic()));
     let mut lines = String::new();
-    for reason in variants.map(|name| name.replace("Pdb", "PDB")).chain(["Drifted".to_owned()]) {
-        assert!(reason == "Drifted" || !matches!(Reason::from(reason.as_str()), Reason::Other(_)), "{reason}");
-        assert!(
-            reason == "Drifted" || include_str!("../../docs/reference.md").contains(&format!("`{reason}`")),
-            "{reason} is not in the reference"
-        );
-        let message = "It names pod shop/db-0, and says to annotate it with hook.bootc.dev/smoke=sha256:abc";
-        let survey = cluster(json!({}), 0, |nodes| nodes[2] = node("n3", "Staged", &reason, message));
-        let answer = asker(&survey).about_node(survey.world.nodes.get("n3").unwrap());
-        let hold = answer.holds.iter().find(|hold| hold.reason == reason);
-        assert!(
-            hold.is_some_and(|hold| hold.message == message) || ["RunsTarget", "WaitingForSlot"].contains(&&*reason),
-            "{reason}: {answer:?}"
-        );
-        lines += &format!("{reason}: {}\n", hold.and_then(|hold| hold.command.as_deref()).unwrap_or("-"));
+    for reason in reasons() {
+        let is_documented = include_str!("../../docs/reference.md").contains(&format!("`{reason}`"));
+        assert!(is_documented || reason == "Drifted", "{reason} is not in the reference");
+        let mut commands = Vec::from(SUBJECTS.map(|subject| {
+            let survey = saying(&reason, subject, "A sentence.");
+            let answer = asker(&survey).about_node(survey.world.nodes.get("n3").unwrap());
+            let hold = answer.holds.iter().find(|hold| hold.reason == reason);
+            let is_told = hold.is_some_and(|hold| hold.message == "A sentence.");
+            assert!(is_told || ["RunsTarget", "WaitingForSlot"].contains(&&*reason), "{reason}: {answer:?}");
+            hold.and_then(|hold| hold.command.clone()).unwrap_or("-".into())
+        }));
+        let plain = commands.remove(0);
+        let others = SUBJECTS[1..].iter().zip(commands).filter(|(_, command)| *command != plain);
+        lines += &format!("{reason}: {plain}\n");
+        lines.extend(others.map(|(subject, command)| format!("{reason} for {subject}: {command}\n")));
     }
     assert_snapshot("advice", &lines);
 }
 
+const SUBJECTS: [&str; 4] = ["", "pod/shop/db-0", "budget/shop/db", "hook/smoke"];
+
+fn reasons() -> impl Iterator<Item = String> {
+    Reason::iter().map(|reason| if let Reason::Other(_) = reason { "Drifted".to_owned() } else { reason.to_string() })
+}
+
+fn saying(reason: &str, subject: &str, message: &str) -> Survey {
+    cluster(json!({}), 0, |nodes| {
+        nodes[2] = node("n3", "Staged", reason, message);
+        nodes[2]["metadata"]["annotations"]["bootc.dev/subject"] = json!(subject);
+    })
+}
+
 #[test]
-fn the_shipped_words_for_every_verdict_of_the_planner() {
+fn no_advice_exit_code_or_finding_rests_on_a_message() {
+    fn blank(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.iter_mut().for_each(|(key, it)| if key == "message" { *it = json!("x") } else { blank(it) })
+            }
+            Value::Array(items) => items.iter_mut().for_each(blank),
+            _ => {}
+        }
+    }
+    let misleading = "It waits for pod kube-system/etcd. The disruption budget etcd is also managed by kured; \
+        annotate it with a=b \
+                      1/6 updated; 0 degraded. bootc.dev/rejected";
+    for (reason, subject) in reasons().flat_map(|reason| SUBJECTS.map(|subject| (reason.clone(), subject))) {
+        let [worded, wordless] = [misleading, "x"].map(|message| {
+            let Survey { mut world, now, .. } = saying(&reason, subject, message);
+            let mut pool = world.pools.get("uid").unwrap().clone();
+            let degraded = PoolCondition {
+                kind: "Degraded".into(),
+                status: "True".into(),
+                reason: reason.clone(),
+                ..pool.status.conditions[0].clone()
+            };
+            pool.status.conditions.push(degraded);
+            pool.status.conditions.iter_mut().for_each(|it| it.message = message.into());
+            pool.status.waiting_for.iter_mut().for_each(|it| it.message = message.into());
+            world.pools.put(pool.clone());
+            let survey = Survey::of(world, now);
+            let extras = Extras { crds: Ok(vec![]), pods: Ok(vec![]), bindings: Ok(vec![]), node_pools: Ok(vec![]) };
+            let mut told = json!([
+                asker(&survey).about_node(survey.world.nodes.get("n3").unwrap()),
+                asker(&survey).about_pool(&pool),
+                Status::of(&survey, None),
+                Checkup::of(&survey, &extras),
+                format!("{:?}", wait::outcome(&pool)),
+            ]);
+            blank(&mut told);
+            told
+        });
+        assert_eq!(worded, wordless);
+    }
+}
+
+#[test]
+fn the_shipped_words_for_every_turn_of_the_planner() {
     let survey = cluster(json!({}), 0, |nodes| {
         nodes[0]["spec"]["unschedulable"] = json!(true);
         nodes[1]["metadata"]["labels"] = json!({"node-role.kubernetes.io/control-plane": ""});
@@ -204,6 +262,7 @@ fn the_shipped_words_for_every_verdict_of_the_planner() {
         Wait::Held(Hold::Paused),
         Wait::Signalled,
         Wait::NotStaged,
+        Wait::AgentTooOld,
         Wait::Deferred(Reason::BlockingPod),
         Wait::BackingOff,
         Wait::NoFreeSlot,
@@ -214,15 +273,15 @@ fn the_shipped_words_for_every_verdict_of_the_planner() {
         Wait::ControlPlane,
         Wait::HealthCheck,
     ];
-    let line = |verdict: Verdict| {
-        let words = asker(&survey).planned(node, pool, &survey.views[0], &verdict);
+    let line = |turn: Turn| {
+        let words = asker(&survey).planned(node, pool, &survey.reports[0], &turn);
         let words =
             words.map(|hold| format!("{}: {} [{}]", hold.reason, hold.message, hold.command.unwrap_or_default()));
-        format!("{verdict:?} => {}\n", words.unwrap_or("(the agent or the pool says it)".into()))
+        format!("{turn:?} => {}\n", words.unwrap_or("(the agent or the pool says it)".into()))
     };
     assert_snapshot(
-        "verdicts",
-        &waits.map(Verdict::Wait).into_iter().chain([Verdict::Grant("slot".into())]).map(line).collect::<String>(),
+        "turns",
+        &waits.map(Turn::Wait).into_iter().chain([Turn::Grant("slot".into())]).map(line).collect::<String>(),
     );
 }
 
@@ -231,12 +290,12 @@ fn the_shipped_plan_and_checkup() {
     let draft: Pool = serde_json::from_value(pool(json!({"maxUnavailable": 2, "canary": {"soak": "1h"}}))).unwrap();
     let unreported = |nodes: &mut Vec<Value>| nodes[5]["metadata"]["annotations"] = json!({});
     let Survey { mut world, now, .. } = cluster(json!({}), 0, unreported);
-    world.suppose(draft.clone());
-    assert!(world.suppose_answers(&Default::default(), now).is_empty());
+    suppose(&mut world, draft.clone());
+    assert!(suppose_answers(&mut world, &Default::default(), now).is_empty());
     let mut preview = Preview::new(&draft);
     preview.foresee(world, true, Duration::from_secs(300), now);
     assert_eq!(preview.waves, [&["n2"][..], &["n3", "n4"], &["n5", "n6"]]);
-    let on = |node: &str| bootc_shared::pod::Pod { node: node.into(), namespace: node.into(), ..Default::default() };
+    let on = |node: &str| bootc_model::pod::Pod { node: node.into(), namespace: node.into(), ..Default::default() };
     let mut pods = Vec::from(["n1", "n3", "n4"].map(on));
     pods.iter_mut().for_each(|pod| (pod.id.name, pod.has_empty_dir) = ("cache".into(), true));
     (pods[0].safe_to_evict, pods[1].safe_to_evict) = (Some(false), Some(false));
@@ -255,7 +314,10 @@ fn the_shipped_plan_and_checkup() {
     let survey = Survey {
         has_leader: Some(false),
         sees_agents: true,
-        ..cluster(json!({}), 0, |nodes| nodes[0] = node("n1", "UpToDate", "RunsTarget", "It is also managed by kured."))
+        ..cluster(json!({}), 0, |nodes| {
+            let record = json!({"version": 1, "nodeUid": "n1", "poolUid": "uid", "rivals": ["kured"]});
+            nodes[0]["metadata"]["annotations"][names::RECORD] = json!(record.to_string());
+        })
     };
     assert_snapshot("doctor", &text(&Checkup::of(&survey, &extras), 80));
 }

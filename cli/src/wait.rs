@@ -2,23 +2,27 @@
 
 use std::time::Duration;
 
-use bootc_coordinator::Pool;
-use bootc_shared::{daemon, names, record::is_new_retry};
+use bootc_model::{
+    cause::Reason,
+    pool::{Halt, Pool},
+    record::is_new_retry,
+    time::parse_duration,
+};
 
-use crate::{Exit, cluster::Cluster, find::by_name, output::say, survey::condition};
+use crate::{cluster::Cluster, exit::Exit, find::by_name, output::say};
 
 const POLL: Duration = Duration::from_secs(1);
 
 /// Waits until a pool's present spec is rolled out
 ///
-/// Exits 0 when it is, 3 as soon as the rollout halts, only failed nodes are left or the spec is invalid,
+/// Exits 0 when it is, 3 as soon as the rollout halts, only failed nodes are left or the pool is unusable,
 /// and 4 when the time runs out.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kubectl apply -f pool.yaml && kubectl bootc wait workers --timeout 2h")]
 pub struct Flags {
     pool: String,
     /// How long to wait [default: no limit]
-    #[arg(long, value_parser = daemon::duration, value_name = "DURATION")]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
 }
 
@@ -53,7 +57,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags) -> anyhow::Result<Exit> {
 }
 
 fn progress(pool: &Pool) -> String {
-    match condition(pool, "Ready") {
+    match pool.status.condition("Ready") {
         _ if !is_current(pool) => "Waiting for the coordinator to see the pool's latest change.".to_owned(),
         Some(ready) => format!("{}: {}", ready.reason, ready.message),
         None => "No coordinator has seen the pool yet.".to_owned(),
@@ -63,7 +67,7 @@ fn progress(pool: &Pool) -> String {
 /// Annotations do not change the generation, so a retry and a rejection are looked for apart.
 fn is_current(pool: &Pool) -> bool {
     let rejection_seen = match &pool.status.halt_reason {
-        Some(why) => pool.is_rejected() || !why.contains(names::REJECTED),
+        Some(halt) => pool.is_rejected() || *halt != Halt::Rejected,
         None => !pool.is_rejected(),
     };
     pool.status.observed_generation == pool.generation
@@ -72,9 +76,13 @@ fn is_current(pool: &Pool) -> bool {
 }
 
 pub fn outcome(pool: &Pool) -> Option<Exit> {
-    let invalid = condition(pool, "Degraded").is_some_and(|it| it.reason == "InvalidSpec");
-    let done = condition(pool, "UpToDate").is_some_and(|it| it.status == "True");
-    let failed = condition(pool, "Stalled").is_some_and(|it| it.status == "True" && it.reason == "NodeDegraded");
-    let trouble = invalid || failed || pool.status.halt_reason.is_some();
+    let reason = |kind| pool.status.cause(kind).map(|cause| cause.reason);
+    if reason("Degraded") == Some(Reason::StatusUnreadable) {
+        return Some(Exit::Trouble);
+    }
+    let trouble = reason("Degraded") == Some(Reason::InvalidSpec)
+        || reason("Stalled") == Some(Reason::NodeDegraded)
+        || pool.status.halt_reason.is_some();
+    let done = reason("UpToDate").is_some();
     (is_current(pool) && (trouble || done)).then_some(if trouble { Exit::Trouble } else { Exit::Done })
 }

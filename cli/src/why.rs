@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bootc_coordinator::{Pool, PoolView, Verdict, Wait};
-use bootc_shared::{
+use bootc_coordinator_rules::{Down, NodeReport, PoolReport, Turn, Wait};
+use bootc_model::{
+    cause::{Cause, Reason},
     labels::is_subdomain,
     names::GATE_TAINT,
     node::Node,
-    report::{Cause, Phase, Reason},
+    pool::Pool,
+    report::Phase,
     signal::signal,
+    subject::Subject,
     text::some_of,
     time::between,
 };
@@ -17,9 +20,9 @@ use serde::Serialize;
 use crate::{
     advice::remedy,
     cluster::Cluster,
-    find::{Subject, subject},
+    find::{Named, named},
     output::{self, Format, Page, Render, Tone, brief},
-    survey::{Survey, condition},
+    survey::Survey,
 };
 
 /// Says what holds a node or a pool, and what would clear it
@@ -42,6 +45,7 @@ pub struct Answer {
 #[derive(Clone, Debug, Serialize)]
 pub struct Hold {
     pub reason: String,
+    pub subject: Option<Subject>,
     pub message: String,
     pub command: Option<String>,
 }
@@ -49,9 +53,9 @@ pub struct Hold {
 pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> anyhow::Result<()> {
     let survey = Survey::take(cluster).await?;
     let asker = Asker { survey: &survey, namespace: &cluster.namespace };
-    let answer = match subject(&flags.name, survey.world.nodes.iter(), survey.world.pools.iter())? {
-        Subject::Node(node) => asker.about_node(node),
-        Subject::Pool(pool) => asker.about_pool(pool),
+    let answer = match named(&flags.name, survey.world.nodes.iter(), survey.world.pools.iter())? {
+        Named::Node(node) => asker.about_node(node),
+        Named::Pool(pool) => asker.about_pool(pool),
     };
     output::print(&output::format(&answer, format)?);
     Ok(())
@@ -65,9 +69,9 @@ pub struct Asker<'a> {
 impl Asker<'_> {
     pub fn about_node(&self, node: &Node) -> Answer {
         let (survey, report) = (self.survey, &node.ours.report);
-        let found = survey.views.iter().find_map(|view| {
-            let (_, verdict) = view.nodes.iter().find(|(uid, _)| *uid == node.id.uid)?;
-            Some((survey.world.pools.get(&view.uid)?, view, verdict))
+        let found = survey.reports.iter().find_map(|found| {
+            let NodeReport { turn, .. } = found.nodes.iter().find(|it| it.node.id.uid == node.id.uid)?;
+            Some((survey.world.pools.get(&found.uid)?, found, turn))
         });
         let age = report.since.map_or(String::new(), |since| format!(" for {}", brief(between(since, survey.now))));
         let state = report.phase.map_or("has no phase".to_owned(), |phase| format!("has been {phase:?}{age}"));
@@ -79,9 +83,9 @@ impl Asker<'_> {
         );
 
         let mut holds = match found {
-            Some((pool, view, verdict)) => {
-                let mut holds = self.own_holds(node, pool, view, verdict);
-                if !matches!(verdict, Verdict::Wait(Wait::UpToDate | Wait::Updating | Wait::Recovering | Wait::Skipped))
+            Some((pool, found, turn)) => {
+                let mut holds = self.own_holds(node, pool, found, turn);
+                if !matches!(turn, Turn::Wait(Wait::UpToDate | Wait::Updating | Wait::Recovering | Wait::Skipped))
                     && report.phase != Some(Phase::UpToDate)
                 {
                     let (first, rest) = self.pool_holds(pool, node.is_gated());
@@ -108,28 +112,28 @@ impl Asker<'_> {
     }
 
     pub fn about_pool(&self, pool: &Pool) -> Answer {
-        let done = condition(pool, "Ready").is_some_and(|ready| ready.status == "True");
+        let done = pool.status.condition("Ready").is_some_and(|ready| ready.status == "True");
         let (mut holds, rest) = self.pool_holds(pool, false);
         holds.extend(rest.into_iter().filter(|_| !done));
 
         // One example stands for all the nodes that wait for the same thing.
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (node, verdict) in self.survey.members(pool) {
-            let reason = verdict.reason(node);
+        for (node, turn) in self.survey.members(pool) {
+            let reason = turn.reason(node);
             if reason != Reason::RunsTarget || node.is_gated() || node.ours.tainted {
                 let rank = (
                     !(reason.is_fault() || node.ours.report.phase == Some(Phase::Failed)),
-                    !matches!(verdict, Verdict::Wait(Wait::Updating | Wait::Recovering)),
+                    !matches!(turn, Turn::Wait(Wait::Updating | Wait::Recovering)),
                     reason == Reason::NoFreeSlot,
                 );
-                groups.entry((rank, reason.to_string())).or_default().push((node, verdict));
+                groups.entry((rank, reason.to_string())).or_default().push((node, turn));
             }
         }
         let known: Vec<_> =
             holds.iter().map(|hold| hold.reason.clone()).chain([Reason::PoolInvalid.to_string()]).collect();
         for group in groups.values() {
-            let ((node, verdict), names) = (group[0], some_of(group.iter().map(|(node, _)| &node.id.name)));
-            let own = self.survey.view(pool).map_or(Vec::new(), |view| self.own_holds(node, pool, view, verdict));
+            let ((node, turn), names) = (group[0], some_of(group.iter().map(|(node, _)| &node.id.name)));
+            let own = self.survey.report(pool).map_or(Vec::new(), |found| self.own_holds(node, pool, found, turn));
             holds.extend(
                 own.into_iter()
                     .find(|hold| !known.contains(&hold.reason))
@@ -151,23 +155,28 @@ impl Asker<'_> {
             let message = "No coordinator is acting on this pool, so no slot is granted or freed.".to_owned();
             stops.push(Hold {
                 reason: "NoCoordinator".into(),
+                subject: None,
                 message,
                 command: Some(format!("kubectl get pods -n {} -o wide", self.namespace)),
             });
         }
-        let deleting = condition(pool, "Ready").filter(|_| pool.deleting);
-        let fault = condition(pool, "Degraded")
-            .filter(|it| it.status == "True" && !matches!(&*it.reason, "NodeDegraded" | "NodeConflict"));
-        stops.extend(deleting.or(fault).map(|condition| {
-            let command = match &*condition.reason {
-                "Deleting" => None,
-                "RolloutHalted" if pool.is_rejected() => {
-                    pool.status.target_digest.as_ref().map(|digest| format!("kubectl bootc unreject {name} {digest}"))
-                }
-                "RolloutHalted" => remedy(&Reason::RolloutHalted, name, None, self.namespace),
-                _ => remedy(&Reason::PoolInvalid, name, None, self.namespace),
-            };
-            Hold { reason: condition.reason.clone(), message: condition.message.clone(), command }
+        // The coordinator's own words, since only it has heard from the registry and read the Secret.
+        let deleting = pool.status.cause("Reconciling").filter(|_| pool.deleting);
+        let fault = pool
+            .status
+            .cause("Degraded")
+            .filter(|it| !matches!(it.reason, Reason::NodeDegraded | Reason::NodeConflict));
+        stops.extend(deleting.or(fault).map(|cause| {
+            let rejected = pool
+                .status
+                .target_digest
+                .as_ref()
+                .filter(|_| cause.reason == Reason::RolloutHalted && pool.is_rejected());
+            let hold = self.hold(cause, name, None);
+            Hold {
+                command: rejected.map(|digest| format!("kubectl bootc unreject {name} {digest}")).or(hold.command),
+                ..hold
+            }
         }));
         if pool.paused_by_annotation {
             stops.push(self.hold(
@@ -181,21 +190,19 @@ impl Asker<'_> {
             ));
             stops.push(Hold {
                 reason: Reason::Paused.to_string(),
+                subject: None,
                 message: format!("The pool {name} is paused by its spec."),
                 command,
             });
         }
-        let obstacles = self.survey.view(pool).into_iter().flat_map(|view| &view.obstacles);
+        let obstacles = self.survey.report(pool).into_iter().flat_map(|found| &found.obstacles);
         let obstacles = obstacles.filter(|obstacle| {
             !(gated && obstacle.reason == Reason::OutsideWindow) && pool.status.halt_reason.is_none()
         });
-        (
-            stops,
-            obstacles.map(|it| self.hold(it.reason.clone().because(format!("{}.", it.message)), name, None)).collect(),
-        )
+        (stops, obstacles.map(|it| self.hold(it.reworded(|message| format!("{message}.")), name, None)).collect())
     }
 
-    fn own_holds(&self, node: &Node, pool: &Pool, view: &PoolView, verdict: &Verdict) -> Vec<Hold> {
+    fn own_holds(&self, node: &Node, pool: &Pool, found: &PoolReport, turn: &Turn) -> Vec<Hold> {
         let (survey, name) = (self.survey, &pool.id.name);
         let mut holds = Vec::new();
         let failure = pool.status.failures.iter().find(|failure| failure.uid == node.id.uid);
@@ -217,6 +224,7 @@ impl Asker<'_> {
         if node.ours.tainted && !node.is_gated() {
             holds.push(Hold {
                 reason: "Tainted".into(),
+                subject: None,
                 message: format!("Someone has put {GATE_TAINT} back on the node, so it takes no work."),
                 command: Some(format!("kubectl taint node {} {GATE_TAINT}:NoSchedule-", node.id.name)),
             });
@@ -231,31 +239,29 @@ impl Asker<'_> {
         }
         holds.extend(self.reported(node, name));
         holds.extend(
-            self.planned(node, pool, view, verdict)
-                .filter(|hold| holds.iter().all(|known| known.reason != hold.reason)),
+            self.planned(node, pool, found, turn).filter(|hold| holds.iter().all(|known| known.reason != hold.reason)),
         );
         holds
     }
 
     fn reported(&self, node: &Node, pool: &str) -> Option<Hold> {
-        let report = &node.ours.report;
-        let reason =
-            report.reason.clone().filter(|reason| !matches!(reason, Reason::WaitingForSlot | Reason::RunsTarget))?;
-        Some(self.hold(reason.because(report.message.as_deref().unwrap_or_default()), pool, Some(node)))
+        let cause =
+            node.ours.report.cause().filter(|it| !matches!(it.reason, Reason::WaitingForSlot | Reason::RunsTarget))?;
+        Some(self.hold(cause, pool, Some(node)))
     }
 
-    /// What only the planner knows. The match has no catch-all, so a new verdict must get its words.
-    pub fn planned(&self, node: &Node, pool: &Pool, view: &PoolView, verdict: &Verdict) -> Option<Hold> {
+    /// What only the planner knows. The match has no catch-all, so a new turn must get its words.
+    pub fn planned(&self, node: &Node, pool: &Pool, found: &PoolReport, turn: &Turn) -> Option<Hold> {
         let world = &self.survey.world;
         let slots = || world.slots.iter().filter(|slot| slot.pool_uid == pool.id.uid);
         let holders = || BTreeSet::from_iter(slots().map(|slot| &slot.node));
         let mut command = None;
-        let message = match verdict {
-            Verdict::Grant(_) => {
+        let message = match turn {
+            Turn::Grant(_) => {
                 "Nothing holds it: it is next. If it declined a slot a moment ago, it first waits out a backoff."
                     .to_owned()
             }
-            Verdict::Wait(wait) => match wait {
+            Turn::Wait(wait) => match wait {
                 Wait::Updating
                 | Wait::UpToDate
                 | Wait::Failed
@@ -263,11 +269,12 @@ impl Asker<'_> {
                 | Wait::NotStaged
                 | Wait::Deferred(_) => return None,
                 // Only the coordinator reads the workloads.
-                Wait::Recovering => match condition(pool, "Reconciling").filter(|it| it.reason == "WaitingForRecovery")
-                {
-                    Some(waiting) => format!("{}.", waiting.message),
-                    None => "It keeps its slot until the workloads that its drain moved have recovered.".to_owned(),
-                },
+                Wait::Recovering => {
+                    match pool.status.waiting_for.iter().find(|it| it.reason == Reason::WaitingForRecovery) {
+                        Some(waiting) => format!("{}.", waiting.message),
+                        None => "It keeps its slot until the workloads that its drain moved have recovered.".to_owned(),
+                    }
+                }
                 Wait::WorkloadDegraded => {
                     let degraded = pool.status.degraded_workloads.iter();
                     let degraded = degraded.filter(|degraded| degraded.deferred_nodes.contains(&node.id.name));
@@ -280,6 +287,10 @@ impl Asker<'_> {
                         workload.map_or("a workload".to_owned(), ToString::to_string)
                     )
                 }
+                Wait::AgentTooOld => {
+                    "Its agent is from an older release, and would ignore some of what the pool asks. Upgrade it."
+                        .to_owned()
+                }
                 Wait::Skipped => "The node is marked bootc.dev/skip.".to_owned(),
                 Wait::Contested => "More than one pool selects the node.".to_owned(),
                 Wait::Signalled => signal(node, world.claim_of(node), self.survey.now)?.cause.message,
@@ -288,8 +299,8 @@ impl Asker<'_> {
                 Wait::Canary => "The canary goes first.".to_owned(),
                 Wait::HealthCheck => "The health.prometheus query has not said yes.".to_owned(),
                 Wait::OtherDomain => format!("Another topology domain is updating: {}.", some_of(holders())),
-                Wait::NoFreeSlot if view.cap == 0 && !node.is_gated() => {
-                    command = remedy(&Reason::PoolInvalid, &pool.id.name, None, self.namespace);
+                Wait::NoFreeSlot if found.cap == 0 && !node.is_gated() => {
+                    command = remedy(&Reason::PoolInvalid, None, &pool.id.name, None, self.namespace);
                     "rollout.maxUnavailable is 0, so there are no slots.".to_owned()
                 }
                 Wait::NoFreeSlot if holders().is_empty() => "Other nodes are ahead of it.".to_owned(),
@@ -299,35 +310,31 @@ impl Asker<'_> {
                 }
                 Wait::ControlPlane => format!(
                     "Another control-plane node is down or updating: {}.",
-                    some_of(view.control_planes_down.iter().filter(|name| **name != node.id.name))
+                    some_of(found.control_planes_down.iter().filter(|name| **name != node.id.name))
                 ),
                 Wait::BudgetUsed => {
-                    let culprits: Vec<_> =
-                        world.nodes.iter().filter(|node| view.outages.contains(&node.id.name)).collect();
-                    let is_cordoned = |node: &Node| node.ready && node.update().is_none();
-                    command = culprits.first().map(|node| {
-                        let verb = if is_cordoned(node) { "uncordon" } else { "bootc skip" };
-                        format!("kubectl {verb} {}", node.id.name)
+                    command = found.outages.first().map(|(name, down)| match down {
+                        Down::Cordoned => format!("kubectl uncordon {name}"),
+                        Down::NotReady | Down::Updating => format!("kubectl bootc skip {name}"),
                     });
-                    let described = culprits.iter().map(|node| {
-                        format!("{} ({})", node.id.name, if is_cordoned(node) { "cordoned" } else { "down" })
-                    });
-                    format!("maxUnavailable is {}, and these nodes use it up: {}.", view.cap, some_of(described))
+                    let described = found.outages.iter().map(|(name, down)| format!("{name} ({down})"));
+                    format!("maxUnavailable is {}, and these nodes use it up: {}.", found.cap, some_of(described))
                 }
             },
         };
-        let hold = self.hold(verdict.reason(node).because(message), &pool.id.name, Some(node));
+        let hold = self.hold(turn.reason(node).because(message), &pool.id.name, Some(node));
         Some(Hold { command: command.or(hold.command), ..hold })
     }
 
     fn hold(&self, cause: Cause, pool: &str, node: Option<&Node>) -> Hold {
-        let way_back = self.survey.views.iter().find(|view| view.name == pool).and_then(|view| view.way_back.as_ref());
+        let way_back =
+            self.survey.reports.iter().find(|found| found.name == pool).and_then(|found| found.way_back.as_ref());
         let command = match way_back.filter(|_| cause.reason == Reason::OutsideWindow) {
             // Without a digest, the halted target would be expedited.
             Some(image) => Some(format!("kubectl bootc expedite {pool} {}", image.digest())),
-            None => remedy(&cause.reason, pool, node, self.namespace),
+            None => remedy(&cause.reason, cause.subject.as_ref(), pool, node, self.namespace),
         };
-        Hold { command, reason: cause.reason.to_string(), message: cause.message }
+        Hold { command, reason: cause.reason.to_string(), subject: cause.subject, message: cause.message }
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use bootc_shared::{
-    api::{Condition, Id, Metadata, Objects, View, true_condition},
-    daemon::{Backoff, Readiness},
+use bootc_daemon::{Backoff, Readiness};
+use bootc_k8s::Objects;
+use bootc_model::{
+    agent_pod::AgentPod,
+    object::{Condition, Id, Metadata, View, true_condition},
     pool::BootcNodePool,
     text::some_of,
 };
@@ -12,7 +14,7 @@ use kube::{Client, CustomResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{leader::Term, world::AgentPod};
+use crate::leader::Term;
 
 const REVISION_KEY: &str = "bootc.dev/crd-revision";
 /// Raised with every release that changes the schema, so that an older coordinator leaves a newer CRD alone.

@@ -2,10 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use bootc_shared::daemon::{CommonFlags, duration, period};
+use bootc_coordinator_rules::Timers;
+use bootc_daemon::CommonFlags;
+use bootc_model::time::parse_period;
+use bootc_registry::Mirror;
 use clap::ArgAction;
-
-use crate::registry::Mirror;
 
 /// Resolves each BootcNodePool's image, and hands out the slots in which nodes update.
 #[derive(Debug, clap::Parser)]
@@ -24,7 +25,13 @@ pub struct Flags {
         num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub install_crd: bool,
     /// How often each watch is renewed, and so how soon a silent one is noticed; at most 290s
-    #[arg(long, env = "BOOTC_WATCH_TIMEOUT", default_value = "30s", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_WATCH_TIMEOUT",
+        default_value = "30s",
+        value_parser = parse_period,
+        value_name = "DURATION"
+    )]
     pub watch_timeout: Duration,
     #[command(flatten)]
     pub registry: RegistryFlags,
@@ -41,12 +48,18 @@ pub struct RegistryFlags {
         long,
         env = "BOOTC_TAG_RESOLUTION_INTERVAL",
         default_value = "5m",
-        value_parser = period,
+        value_parser = parse_period,
         value_name = "DURATION"
     )]
     pub tag_resolution_interval: Duration,
     /// The deadline of one lookup
-    #[arg(long, env = "BOOTC_REGISTRY_TIMEOUT", default_value = "30s", value_parser = period, value_name = "DURATION")]
+    #[arg(
+        long,
+        env = "BOOTC_REGISTRY_TIMEOUT",
+        default_value = "30s",
+        value_parser = parse_period,
+        value_name = "DURATION"
+    )]
     pub registry_timeout: Duration,
     /// Lets lookups fall back to plain HTTP; hosts follow their own registries.conf
     #[arg(long, env = "BOOTC_ALLOW_INSECURE_REGISTRY", default_value_t = false, action = ArgAction::Set,
@@ -68,7 +81,7 @@ pub struct ElectionFlags {
         long,
         env = "BOOTC_LEADER_LEASE_DURATION",
         default_value = "15s",
-        value_parser = period,
+        value_parser = parse_period,
         value_name = "DURATION"
     )]
     pub leader_lease_duration: Duration,
@@ -78,35 +91,4 @@ pub struct ElectionFlags {
     /// The namespace of the leader Lease [default: --namespace]
     #[arg(long, env = "BOOTC_LEADER_ELECTION_NAMESPACE", value_name = "NAMESPACE")]
     pub leader_election_namespace: Option<String>,
-}
-
-#[derive(Clone, Debug, clap::Args)]
-pub struct Timers {
-    /// How long an agent has to accept a slot
-    #[arg(long, env = "BOOTC_OFFER_TIMEOUT", default_value = "30s", value_parser = period, value_name = "DURATION")]
-    pub offer_timeout: Duration,
-    /// How long a holder may be silent before it is reported as overdue
-    #[arg(long, env = "BOOTC_SLOT_DURATION", default_value = "60s", value_parser = period, value_name = "DURATION")]
-    pub slot_duration: Duration,
-    /// The wait before a node that declined is offered another slot; it doubles up to 64 times this
-    #[arg(long, env = "BOOTC_DECLINE_BACKOFF", default_value = "10s", value_parser = period, value_name = "DURATION")]
-    pub decline_backoff: Duration,
-    /// How often a health.prometheus query is repeated during a soak or while it fails, and its deadline
-    #[arg(
-        long,
-        env = "BOOTC_HEALTH_CHECK_INTERVAL",
-        default_value = "15s",
-        value_parser = period,
-        value_name = "DURATION"
-    )]
-    pub health_check_interval: Duration,
-    /// How often the workloads that a rollout waits for are read; each must be found recovered twice in a row
-    #[arg(long, env = "BOOTC_RECOVERY_INTERVAL", default_value = "5s", value_parser = period, value_name = "DURATION")]
-    pub recovery_interval: Duration,
-    /// How long a Node or its agent's pod must be absent or not Ready before we clean up for the agent
-    #[arg(long, env = "BOOTC_AGENT_GONE_AFTER", default_value = "5m", value_parser = period, value_name = "DURATION")]
-    pub agent_gone_after: Duration,
-    /// How long a node that is broken in mid-update stays protected from its autoscaler
-    #[arg(long, env = "BOOTC_RESCUE_GRACE", default_value = "10m", value_parser = duration, value_name = "DURATION")]
-    pub rescue_grace: Duration,
 }

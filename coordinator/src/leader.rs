@@ -5,16 +5,15 @@
 
 use std::{cell::Cell, time::Duration};
 
-use bootc_shared::{
-    api::{ApiError, Id, Objects, View},
-    daemon::{Readiness, jitter},
+use bootc_daemon::{Readiness, jitter};
+use bootc_k8s::{ApiError, Objects};
+use bootc_model::{
+    lease::{LeaderLease, lease_seconds, micro_time},
     names::LEADER_LEASE,
-    slot::{RawLease, lease_seconds, micro_time},
-    time::after,
+    object::Id,
 };
 use jiff::Timestamp;
 use kube::Client;
-use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -136,38 +135,5 @@ impl Election {
         };
         self.held = Some((leases.clone(), lease.id));
         Ok(true)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(from = "RawLease")]
-pub struct LeaderLease {
-    id: Id,
-    holder: String,
-    duration: Option<Duration>,
-    renewed: Option<Timestamp>,
-}
-
-impl LeaderLease {
-    /// A guess for those who cannot watch it, since it compares two clocks.
-    pub fn is_held_at(&self, now: Timestamp) -> bool {
-        !self.holder.is_empty()
-            && self.renewed.is_some_and(|renewed| now < after(renewed, self.duration.unwrap_or_default()))
-    }
-}
-
-impl From<RawLease> for LeaderLease {
-    fn from(RawLease { metadata, spec }: RawLease) -> Self {
-        let duration = spec.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        Self { id: metadata.id(), holder: spec.holder_identity, duration, renewed: spec.renew_time }
-    }
-}
-
-impl View for LeaderLease {
-    const GROUP: &'static str = "coordination.k8s.io";
-    const PLURAL: &'static str = "leases";
-
-    fn id(&self) -> &Id {
-        &self.id
     }
 }

@@ -2,39 +2,30 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use bootc_shared::{
-    api::{Objects, Secret},
-    daemon::jitter,
-    image::ImageRef,
-    pool::SecretRef,
+use bootc_coordinator_rules::{Input, Lookup, QueryResult, World};
+use bootc_daemon::jitter;
+use bootc_k8s::Objects;
+use bootc_model::{
+    image::{ImageRef, Login, PullSecret},
+    pool::{Query, SecretRef},
+    secret::Secret,
     time::{after, doubled, whole_seconds},
+    watch::Event,
 };
+use bootc_registry::{Registry, mirrored};
 use futures::{
     Stream, StreamExt,
     stream::{AbortHandle, BoxStream, SelectAll},
 };
 use jiff::Timestamp;
-use kube::{Client, runtime::watcher::Event};
+use kube::Client;
 
-use crate::{
-    flags::Flags,
-    prometheus::{Health, Prometheus, Query},
-    registry::{Login, PullSecret, Registry, Resolved, mirrored},
-    world::{News, World},
-};
+use crate::{flags::Flags, prometheus::Prometheus};
 
 const SECRET_KEY: &str = ".dockerconfigjson";
 /// The copies of all pools share one Secret of 1 MiB.
 const LARGEST_SECRET: usize = 32 << 10;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Lookup {
-    /// The last good answer; a failure does not erase it.
-    pub resolved: Option<Resolved>,
-    pub error: Option<String>,
-    pub next: Option<Timestamp>,
-}
 
 #[derive(Clone, PartialEq)]
 struct Question {
@@ -42,7 +33,7 @@ struct Question {
     login: Option<Login>,
 }
 
-/// One stream of news for each Secret and each pool's image.
+/// One stream of inputs for each Secret and each pool's image.
 pub struct Lookups<'a> {
     client: Client,
     flags: &'a Flags,
@@ -54,16 +45,16 @@ pub struct Lookups<'a> {
 
 impl<'a> Lookups<'a> {
     pub fn new(client: &Client, flags: &'a Flags) -> Self {
-        let registry = Registry::new(flags.registry.clone());
+        let registry = Registry::new(flags.registry.registry_timeout, flags.registry.allow_insecure_registry);
         let prometheus = Prometheus::new(flags.timers.health_check_interval);
         Self { client: client.clone(), flags, registry, prometheus, secrets: BTreeMap::new(), images: BTreeMap::new() }
     }
 
     /// Starts and ends streams to match the pools, and drops answers to questions that have changed.
-    pub fn follow(&mut self, world: &mut World, news: &mut SelectAll<BoxStream<'static, News>>) {
-        let mut start = |stream: BoxStream<'static, News>| {
+    pub fn follow(&mut self, world: &mut World, inputs: &mut SelectAll<BoxStream<'static, Input>>) {
+        let mut start = |stream: BoxStream<'static, Input>| {
             let (stream, handle) = futures::stream::abortable(stream);
-            news.push(stream.boxed());
+            inputs.push(stream.boxed());
             handle
         };
         let pools = || {
@@ -106,20 +97,18 @@ impl<'a> Lookups<'a> {
         }
     }
 
-    pub fn ask(&self, pool_uid: String, query: Query, asked: Timestamp) -> BoxStream<'static, News> {
+    pub fn ask(&self, pool_uid: String, query: Query, asked: Timestamp) -> BoxStream<'static, Input> {
         let (prometheus, question) = (self.prometheus.clone(), query.clone());
         let answer = tokio::spawn(async move { prometheus.problem(&question).await });
-        let news = async move {
+        let input = async move {
             let problem = answer.await.unwrap_or_else(|error| Some(error.to_string()));
-            Box::new(move |world: &mut World| {
-                world.asking.remove(&pool_uid);
-                world.health.insert(pool_uid, Health { query, asked, problem });
-            }) as News
+            let problem = problem.map(|problem| format!("The health.prometheus query {problem}"));
+            Input::Query(pool_uid, QueryResult { query, asked, problem })
         };
-        futures::stream::once(news).boxed()
+        futures::stream::once(input).boxed()
     }
 
-    fn watch_secret(&self, secret: SecretRef) -> BoxStream<'static, News> {
+    fn watch_secret(&self, secret: SecretRef) -> BoxStream<'static, Input> {
         let allowed = secret.namespace == self.flags.common.namespace
             || self.flags.pull_secret_namespaces.contains(&secret.namespace);
         let contents = if allowed {
@@ -145,16 +134,16 @@ impl<'a> Lookups<'a> {
             )])
             .boxed()
         };
-        let to_news = move |content: Result<PullSecret, String>| -> News {
+        let to_input = move |content: Result<PullSecret, String>| -> Input {
             let (content, secret) =
                 (content.map_err(|problem| format!("The Secret {secret} {problem}.")), secret.clone());
-            Box::new(move |world| drop(world.secrets.insert(secret, content)))
+            Input::Secret(secret, content)
         };
-        contents.map(to_news).boxed()
+        contents.map(to_input).boxed()
     }
 
     /// Asks at once, and then on schedule. What a digest holds cannot change, so one answer is enough for it.
-    fn resolve(&self, pool_uid: String, question: Question) -> impl Stream<Item = News> + use<> {
+    fn resolve(&self, pool_uid: String, question: Question) -> impl Stream<Item = Input> + use<> {
         let interval = self.flags.registry.tag_resolution_interval;
         let state = (self.registry.clone(), question, Lookup::default(), 0_u32, Some(Duration::ZERO));
         let lookups = futures::stream::unfold(state, move |(registry, question, last, failures, wait)| async move {
@@ -185,10 +174,7 @@ impl<'a> Lookups<'a> {
                 Lookup { resolved, error, next: wait.map(|wait| whole_seconds(after(Timestamp::now(), wait))) };
             Some((lookup.clone(), (registry, question, lookup, failures, wait)))
         });
-        lookups.map(move |lookup| -> News {
-            let pool_uid = pool_uid.clone();
-            Box::new(move |world| drop(world.lookups.insert(pool_uid, lookup)))
-        })
+        lookups.map(move |lookup| Input::Lookup(pool_uid.clone(), lookup))
     }
 }
 

@@ -2,11 +2,10 @@
 
 use std::{cell::Cell, time::Duration};
 
-use bootc_shared::{
-    api,
-    daemon::{self, Readiness},
-    text::one_line,
-};
+use bootc_daemon as daemon;
+use bootc_daemon::Readiness;
+use bootc_k8s::call;
+use bootc_model::text::one_line;
 use kube::{Client, api::GetParams, core::Request};
 use tokio::time::Instant;
 
@@ -32,7 +31,7 @@ impl Outages {
                 let request = Request::new("").get("livez", &GetParams::default());
                 client.request_text(request.map_err(kube::Error::BuildRequest)?).await
             };
-            let answer = api::call("reach the managed cluster".to_owned(), request).await;
+            let answer = call("reach the managed cluster".to_owned(), request).await;
             // Whoever refuses our credentials is there.
             if answer.as_ref().err().is_none_or(|error| matches!(error.code, Some(401 | 403))) {
                 self.note_answer(Instant::now());

@@ -1,15 +1,14 @@
 //! Reading other people's pods and workloads. None is watched or kept: a cluster has far too many.
 
-use bootc_shared::{
-    api::{ApiError, Objects, workloads},
+use bootc_coordinator_rules::Work;
+use bootc_k8s::{ApiError, Objects, workloads};
+use bootc_model::{
     pod::Pod,
     workload::{Baseline, Standing},
 };
 use futures::StreamExt;
 use kube::Client;
 use rand::seq::IndexedRandom;
-
-use crate::plan::Work;
 
 const AT_ONCE: usize = 8;
 /// How many updated nodes, and how many others, one look for work asks about.

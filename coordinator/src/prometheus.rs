@@ -2,40 +2,13 @@
 
 use std::time::Duration;
 
-use bootc_shared::{
-    pool::PrometheusSpec,
+use bootc_model::{
+    pool::Query,
     text::{one_line, some_of},
 };
-use jiff::Timestamp;
-use reqwest::Url;
+use bootc_registry::{LookupError, body};
 use serde::Deserialize;
 use serde_json::Value;
-
-use crate::registry::{LookupError, body};
-
-#[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Query(Url);
-
-#[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Health {
-    pub query: Query,
-    pub asked: Timestamp,
-    pub problem: Option<String>,
-}
-
-impl TryFrom<PrometheusSpec> for Query {
-    type Error = String;
-
-    fn try_from(spec: PrometheusSpec) -> Result<Self, String> {
-        // The URL may hold a password, so it is never quoted.
-        let url = Url::parse(spec.url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url =
-            url.ok_or("health.prometheus.url is not an HTTP URL; write it like http://prometheus.monitoring:9090")?;
-        url.set_path(&format!("{}/api/v1/query", url.path().trim_end_matches('/')));
-        url.query_pairs_mut().append_pair("query", &spec.query);
-        Ok(Self(url))
-    }
-}
 
 #[derive(Clone)]
 pub struct Prometheus(Result<reqwest::Client, LookupError>);
@@ -98,6 +71,9 @@ fn judge(status: u16, body: &[u8]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+
+    use bootc_model::pool::{PrometheusSpec, Query};
+
     use super::*;
 
     #[test]

@@ -3,10 +3,8 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Context;
-use bootc_shared::{
-    daemon::{self, Backoff, Readiness, Stop},
-    time::after,
-};
+use bootc_daemon::{Backoff, Readiness, Stop};
+use bootc_model::time::after;
 use jiff::Timestamp;
 use kube::{Client, Config};
 use tokio::time::Instant;
@@ -83,13 +81,13 @@ async fn session(flags: &Flags, readiness: &Readiness, metrics: &Metrics, electi
 }
 
 async fn connect(flags: &Flags) -> anyhow::Result<(Client, Client)> {
-    let managed = daemon::connect(flags.common.kubeconfig.as_deref(), None).await?;
+    let managed = bootc_k8s::connect(flags.common.kubeconfig.as_deref(), None).await?;
     let electorate = match flags.election.leader_election_kubeconfig.as_deref() {
         None => managed.clone(),
         Some(path) if path == Path::new("in-cluster") => {
-            daemon::client(Config::incluster().context("not running in a pod")?)?
+            bootc_k8s::client(Config::incluster().context("not running in a pod")?)?
         }
-        Some(path) => daemon::connect(Some(path), None).await?,
+        Some(path) => bootc_k8s::connect(Some(path), None).await?,
     };
     Ok((managed, electorate))
 }

@@ -1,15 +1,37 @@
 //! Carrying out one step, and taking its result into the world.
 
-use bootc_shared::{
-    api::ApiError, claim::Ownership, names, pool::PoolStatus, slot::SlotChange, stored, targets::Targets,
-};
+use bootc_coordinator_rules::{Memory, Step, Timers, Transition, World, of_pool};
+use bootc_k8s::{ApiError, Apis, ownership};
+use bootc_model::{claim::Ownership, names, pool::PoolStatus, slot::SlotChange, stored, targets::Targets, time::after};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tracing::info;
 
-use crate::{plan::Step, pods, run::Leader, telemetry, world::World};
+use crate::pods;
 
-impl Leader<'_> {
+/// What the leader's steps read and change.
+pub struct Writer<'a> {
+    pub apis: Apis,
+    pub world: World,
+    pub memory: Memory,
+    /// What has happened and has not been told yet.
+    pub transitions: Vec<Transition>,
+    pub timers: &'a Timers,
+    began: (Timestamp, Instant),
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(apis: Apis, timers: &'a Timers) -> Self {
+        let (world, memory, transitions) = Default::default();
+        Self { apis, world, memory, transitions, timers, began: (Timestamp::now(), Instant::now()) }
+    }
+
+    /// The time as it would be had nobody set the clock, so that no deadline jumps.
+    pub fn now(&self) -> Timestamp {
+        after(self.began.0, self.began.1.elapsed())
+    }
+
     pub async fn write(&mut self, step: Step) -> Result<(), ApiError> {
         let now = self.now();
         let Self { apis, world, memory, .. } = self;
@@ -55,7 +77,8 @@ impl Leader<'_> {
             Step::SetStatus(pool, status) => {
                 let before = world.pools.get(&pool.uid).map(|pool| pool.status.clone()).unwrap_or_default();
                 let written = apis.pools.patch_status(&pool, replacing(json!(before), json!(status))).await?;
-                let pruned = written.status != *status;
+                let was_readable = world.pools.get(&pool.uid).is_none_or(|pool| pool.unreadable_status.is_none());
+                let pruned = was_readable && written.status != *status;
                 world.pools.put(written);
                 // A failure that cannot be stored cannot halt anything, so nothing more is granted.
                 if pruned {
@@ -66,14 +89,12 @@ impl Leader<'_> {
                 }
                 memory.status_written.insert(pool.uid.clone(), now);
                 log_changes(&pool.name, &before, &status);
-                world.transitions.extend(telemetry::of_pool(&pool, &before, &status));
+                self.transitions.extend(of_pool(&pool, &before, &status));
             }
             Step::Grant(offer) => {
                 // A create that fails may still have landed.
                 world.slots_in_doubt = true;
-                world
-                    .slots
-                    .put(apis.slots.create(&offer.lease(self.flags.timers.slot_duration, Timestamp::now())).await?);
+                world.slots.put(apis.slots.create(&offer.lease(self.timers.slot_duration, Timestamp::now())).await?);
                 world.slots_in_doubt = false;
                 info!(slot = offer.name, node = offer.node, image = %offer.image, "granted");
             }
@@ -97,7 +118,7 @@ impl Leader<'_> {
                 let now = self.now();
                 baselines.iter().zip(found).for_each(|(it, found)| self.memory.note_workload(&scope, it, found, now));
             }
-            Step::LookForWork { pool, trial, updated, others } => {
+            Step::PollWork { pool, trial, updated, others } => {
                 let found = pods::work(&apis.client, &updated, &others).await.map_err(|error| error.to_string());
                 let now = self.now();
                 self.memory.note_work(pool, trial, found, now);
@@ -105,16 +126,14 @@ impl Leader<'_> {
             Step::Free { slot, why } => {
                 apis.slots.delete(&slot.id).await?;
                 world.slots.remove(&slot.id.uid);
-                memory.note_freed(&slot.node_uid, &why, &self.flags.timers, now);
+                memory.note_freed(&slot.node_uid, &why, self.timers, now);
                 info!(slot = slot.id.name, node = slot.node, ?why, "freed");
             }
             Step::StandIn { node, ours, why } => {
-                match Ownership::read(&apis.client, node.claim.as_ref()).await {
-                    Ownership::Unknown(error) => return Err(error),
-                    Ownership::Claim(claim) if let Some(patch) = claim.release() => {
-                        world.claims.put(apis.claims.patch(&claim.id, patch).await?)
-                    }
-                    _ => {}
+                if let Ownership::Claim(claim) = ownership(&apis.client, node.claim.as_ref()).await?
+                    && let Some(patch) = claim.release()
+                {
+                    world.claims.put(apis.claims.patch(&claim.id, patch).await?);
                 }
                 if let Some(patch) = node.patch(&ours) {
                     world.nodes.put(apis.nodes.patch(&node.id, patch).await?);
@@ -153,12 +172,12 @@ fn log_excuses(world: &World, targets: &Targets) {
 
 fn log_changes(pool: &str, before: &PoolStatus, status: &PoolStatus) {
     if before.target_digest != status.target_digest {
-        info!(pool, digest = status.target_digest, "new target");
+        info!(pool, digest = status.target_digest, rollout = %json!(status.rollout_id), "new target");
     }
     for failure in status.failures.iter().filter(|failure| !before.failures.contains(failure)) {
         tracing::warn!(pool, node = failure.name, reason = failure.reason, "a node failed");
     }
-    let ready = |status: &PoolStatus| status.conditions.iter().find(|condition| condition.kind == "Ready").cloned();
+    let ready = |status: &PoolStatus| status.condition("Ready").cloned();
     if let Some(now) = ready(status).filter(|now| ready(before).is_none_or(|before| before.reason != now.reason)) {
         info!(pool, reason = now.reason, "{}", now.message);
     }

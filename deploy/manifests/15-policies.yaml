@@ -41,6 +41,7 @@ spec:
             'bootc.dev/pool',
             'bootc.dev/phase',
             'bootc.dev/reason',
+            'bootc.dev/subject',
             'bootc.dev/message',
             'bootc.dev/since',
             'bootc.dev/desired-image',

@@ -53,31 +53,34 @@ if [[ $mode != --check ]]; then
     soak 100 || { cat "$scratch/soak.log"; echo "the soak fails without a mutant" >&2; exit 1; }
 fi
 
-mutant P1 "A drain goes on without its slot" agent/src/decide/update.rs \
-    'if self.slot_of(update).is_none() {' 'if self.slot_of(update).is_none() && update.stage != Stage::Draining {'
-mutant P2 "Outages may take the pool one node past its cap" coordinator/src/plan/queue.rs \
+agent=agent/rules/src planner=coordinator/rules/src model=shared/model/src
+
+mutant P1 "A drain goes on without its slot" $agent/goals/stand_down.rs \
+    'if cx.seen.slot_of(operation).is_none() {' \
+    'if cx.seen.slot_of(operation).is_none() && operation.stage != Stage::Draining {'
+mutant P2 "Outages may take the pool one node past its cap" $planner/queue.rs \
     'unavailable >= cap' 'unavailable > cap'
-mutant P3 "A silent holder loses its slot" coordinator/src/plan/holders.rs \
+mutant P3 "A silent holder loses its slot" $planner/holders.rs \
     'None if slot.renewed.is_none() =>' 'None if slot.renewed.is_none() || silent =>'
-mutant P4 "The cordon does not wait for the claim's protection" agent/src/decide/update.rs \
-    'if !self.protect_claim() || !self.tend_watchdog' 'if !self.tend_watchdog'
-mutant P5 "An undo removes a value instead of putting the old one back" shared/src/owned.rs \
+mutant P4 "The cordon does not wait for the claim's protection" $agent/states/protect.rs \
+    'protection::protect_claim(cx).or_else' 'protection::protect_claim(cx).filter(|_| false).or_else'
+mutant P5 "An undo removes a value instead of putting the old one back" $model/owned.rs \
     'fields.set(field, before);' 'fields.set(field, before.filter(|_| false));'
-mutant P6 "A halted image is accepted at the gate" shared/src/targets.rs \
+mutant P6 "A halted image is accepted at the gate" $model/entry.rs \
     'filter(|_| self.hold != Some(Hold::Halted))' 'filter(|_| true)'
-mutant P7 "A staged image is not locked again" agent/src/decide/staging.rs \
-    'staged.locked == Some(false) && !staged.composefs' 'staged.locked.is_none() && !staged.composefs'
-mutant P8 "A rollout halts one failure late" coordinator/src/plan/ledger.rs \
+mutant P7 "A staged image is not locked again" $agent/host/status.rs \
+    'self.locked == Some(false) && !self.composefs' 'self.locked.is_none() && !self.composefs'
+mutant P8 "A rollout halts one failure late" $planner/failures.rs \
     'counted >= settings.max_failures' 'counted > settings.max_failures'
-mutant P9 "A deferred node gets a slot" coordinator/src/plan/queue.rs \
+mutant P9 "A deferred node gets a slot" $planner/queue.rs \
     'Some(Reason::WaitingForSlot | Reason::OutsideWindow)' 'Some(_)'
-mutant P10 "A node leaves its pool with our image still staged" agent/src/decide/rest.rs \
-    'let cleaned = self.unstage();' 'let cleaned = true;'
-mutant P11 "A pod without a controller is evicted" shared/src/guard.rs \
+mutant P10 "A node leaves its pool with our image still staged" $agent/goals/membership.rs \
+    'staging::unstaged(cx.seen).break_value();' 'staging::unstaged(cx.seen).break_value().filter(|_| false);'
+mutant P11 "A pod without a controller is evicted" $model/guard.rs \
     '=> Some(Guard::NoController),' '=> None,'
-mutant P12 "A slot is freed while its workload recovers" coordinator/src/plan/recovery.rs \
-    'kept && matches!' 'kept && !matches!'
-mutant P13 "A halt is forgotten with its target" coordinator/src/plan/ledger.rs \
+mutant P12 "A slot is freed while its workload recovers" $planner/pipeline.rs \
+    'matches!(step, Step::Free { .. })' '!matches!(step, Step::Free { .. })'
+mutant P13 "A halt is forgotten with its target" $planner/rollout.rs \
     'Self { halt, earlier_halts,' 'Self { halt: halt.filter(|_| false), earlier_halts,'
 judge=api_server mutant P14 "The policy on evictions looks at no pod" deploy/manifests/15-policies.yaml \
     'params.metadata.name == request.name' 'params.metadata.name == request.namespace'

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs cargo-mutants over the decision code, or over each --file. Arguments go to cargo-mutants.
+# Runs cargo-mutants over both rule crates. Arguments go to cargo-mutants.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -11,11 +11,10 @@ export PATH=$tools/bin:$PATH RUST_BACKTRACE=0
 out=${CARGO_TARGET_DIR:-$PWD/target}/mutants
 mkdir -p "$out"
 unset CARGO_TARGET_DIR
-[[ $* == *--file* ]] ||
-    set -- --file 'agent/src/decide/*.rs' --file agent/src/freshness.rs --file 'coordinator/src/plan/*.rs' "$@"
+set -- --package bootc-agent-rules --package bootc-coordinator-rules --output "$out" "$@"
 # These move a limit of 300 KiB by about 100 bytes a pool.
 set -- --exclude-re 'delete field .* in keep_within_limit' "$@"
 
-# The tables catch most in a few seconds each. Only what they miss is worth the simulation's minute.
-"$cargo" mutants --output "$out" "$@" -- -- --skip invariants ||
-    "$cargo" mutants --output "$out" --iterate --test-package sim "$@"
+# The tables catch most in a few seconds each. Only what they miss is worth the property tests and the plugin's.
+"$cargo" mutants "$@" -- -- --skip invariants ||
+    "$cargo" mutants "$@" --iterate --test-package bootc-agent-rules,bootc-coordinator-rules,kubectl-bootc

@@ -1,6 +1,7 @@
 //! An API server with the product's rights and policies, and nothing that runs by itself.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use simhost::{Host, HostOptions};
@@ -56,7 +57,13 @@ impl BareCluster {
 
     fn launcher(&self, program: &str, args: &[String]) -> Result<Launcher> {
         let (program, endpoint) = (own_program(Some(&self.bin_dir), program)?, self.control_plane.endpoint()?);
-        Ok(Launcher { program, endpoint, args: args.to_vec(), env: Vec::new(), clock_library: None })
+        Ok(Launcher {
+            program: Arc::new(program.into()),
+            endpoint,
+            args: args.to_vec(),
+            env: Vec::new(),
+            clock_library: None,
+        })
     }
 
     fn files(&self, name: &str) -> Files {

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -18,6 +18,7 @@ use crate::access::Endpoint;
 use crate::names::NAMESPACE;
 use crate::net::{self, Port};
 use crate::process::Process;
+use crate::sync::lock;
 use crate::wait;
 
 /// Each is the name of a program, of its ServiceAccount and of its pods.
@@ -36,7 +37,6 @@ const AGENT_FLAGS: &[&str] = &[
     "--drain-backoff=5s",
     "--eviction-retry-interval=500ms",
     "--protection-settle=1s",
-    "--pod-settle=0s",
     "--rescue-grace=15s",
 ];
 
@@ -48,15 +48,18 @@ const COORDINATOR_FLAGS: &[&str] = &[
     "--offer-timeout=8s",
     "--slot-duration=6s",
     "--decline-backoff=1s",
-    "--recovery-interval=500ms",
     "--agent-gone-after=15s",
     "--rescue-grace=15s",
 ];
 
+/// A released daemon would refuse these as flags.
+const NEWER_TIMERS: [(&str, &str); 2] = [("BOOTC_POD_SETTLE", "0s"), ("BOOTC_RECOVERY_INTERVAL", "500ms")];
+
 /// How to start a daemon.
 #[derive(Clone)]
 pub(crate) struct Launcher {
-    pub(crate) program: PathBuf,
+    /// Shared by all copies, so that it can be swapped.
+    pub(crate) program: Arc<Mutex<PathBuf>>,
     pub(crate) endpoint: Endpoint,
     /// They follow the testbed's timers, and so override them.
     pub(crate) args: Vec<String>,
@@ -91,9 +94,10 @@ impl Launcher {
     }
 
     fn command(&self, timers: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = Command::new(&*lock(&self.program));
         command
             .env_clear()
+            .envs(NEWER_TIMERS)
             .envs(self.env.iter().cloned())
             .envs(std::env::var_os("RUST_LOG").map(|filter| ("RUST_LOG", filter)))
             .args(["--namespace", NAMESPACE])

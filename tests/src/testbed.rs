@@ -1,7 +1,7 @@
 //! A whole cluster with the product installed, started and stopped as one.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,7 +20,7 @@ use crate::machines::{self, Machines};
 use crate::node_spec::{FIRST_IMAGE, NodeSpec};
 use crate::recorder::Recorder;
 use crate::registry::{ImageSpec, Registry};
-use crate::sync::Background;
+use crate::sync::{Background, lock};
 use crate::tools::own_program;
 use crate::workdir::Workdir;
 use crate::{manifests, wait};
@@ -37,6 +37,8 @@ pub struct Options {
     pub own_api_server: bool,
     /// Where `testbed` and the daemons are. Unset: beside the running executable.
     pub bin_dir: Option<PathBuf>,
+    /// Where the agent and the coordinator are, if not there.
+    pub daemons: Option<PathBuf>,
     /// The first nodes. Only `images` are there to install them from.
     pub nodes: Vec<NodeSpec>,
     /// Pushed before any node is installed.
@@ -80,6 +82,7 @@ impl Options {
             dir: None,
             own_api_server: false,
             bin_dir: None,
+            daemons: None,
             nodes: NodeSpec::workers(count),
             images: vec![ImageSpec::new(FIRST_IMAGE)],
             zones: 1,
@@ -111,6 +114,8 @@ pub struct Testbed {
     coordinator: Arc<Coordinator>,
     karpenter: Option<Karpenter>,
     recorder: Recorder,
+    /// Of the agent and of the coordinator.
+    programs: [Arc<Mutex<PathBuf>>; 2],
     // These are dropped in this order, the reverse of their start.
     registry: Registry,
     control_plane: ControlPlane,
@@ -157,7 +162,9 @@ impl Testbed {
         ensure!(options.zones > 0, "a testbed needs at least one zone");
         let program = |name| own_program(options.bin_dir.as_deref(), name);
         let host_program = program("testbed")?;
-        let (agent_program, coordinator_program) = (program(AGENT)?, program(COORDINATOR)?);
+        let programs =
+            daemons_in(options.daemons.as_deref().or(options.bin_dir.as_deref()))?.map(|it| Arc::new(it.into()));
+        let [agent_program, coordinator_program] = programs.clone();
         let clock_library = options.settable_clocks.then(|| program("libsimclock.so")).transpose()?;
 
         let workdir = Workdir::claim(options.dir.as_deref())?;
@@ -219,6 +226,7 @@ impl Testbed {
             machines,
             karpenter: None,
             recorder,
+            programs,
             registry,
             control_plane,
             workdir,
@@ -296,6 +304,29 @@ impl Testbed {
         &self.coordinator
     }
 
+    /// From now on the agents and the coordinator are those in `dir`. Those that run are restarted, as by an upgrade.
+    pub async fn swap_daemons(&self, dir: &Path) -> Result<()> {
+        for (current, new) in self.programs.iter().zip(daemons_in(Some(dir))?) {
+            *lock(current) = new;
+        }
+        if self.coordinator.daemon().is_some() {
+            self.coordinator.stop().await?;
+            self.coordinator.start().await?;
+        }
+        let restarts = self.machines.all().into_iter().map(async |machine| {
+            // Its kubelet starts it again.
+            if let Some(coordinator) = machine.coordinator() {
+                coordinator.terminate().await?;
+            }
+            if machine.agent().is_some() {
+                machine.stop_agent().await?;
+                machine.start_agent().await?;
+            }
+            anyhow::Ok(())
+        });
+        futures::future::try_join_all(restarts).await.map(drop)
+    }
+
     /// Karpenter, if it was started.
     pub fn karpenter(&self) -> Result<&Karpenter> {
         self.karpenter.as_ref().context("this testbed was started without Karpenter (`up --karpenter`)")
@@ -337,6 +368,10 @@ impl Testbed {
     pub fn new_api_proxy(&self) -> Result<ApiProxy> {
         ApiProxy::start(self.background.handle(), &self.control_plane.endpoint()?)
     }
+}
+
+fn daemons_in(dir: Option<&Path>) -> Result<[PathBuf; 2]> {
+    Ok([own_program(dir, AGENT)?, own_program(dir, COORDINATOR)?])
 }
 
 impl Drop for Testbed {

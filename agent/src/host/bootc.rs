@@ -1,11 +1,12 @@
 //! Asking bootc for its status, and making up for the versions and backends that misreport it.
 
-use bootc_shared::{
-    report::{Cause, Reason},
+use bootc_agent_rules::host::Status;
+use bootc_model::{
+    cause::{Cause, Reason},
     text::one_line,
 };
 
-use super::{CommandError, Host, Status};
+use super::{Host, command::CommandError};
 
 /// Earlier ones do not mark their changes on `/ostree/bootc`.
 const OLDEST: [u32; 3] = [1, 1, 4];
@@ -76,7 +77,7 @@ fn refusal(printed: &str) -> Option<Cause> {
     (numbers[..] < OLDEST[..]).then(|| {
         Reason::BootcTooOld.because(format!(
             "The host has bootc {}, and the oldest that is supported is {major}.{minor}.{patch}. \
-             Update it by hand once, or take it out of the pool.",
+             Operation it by hand once, or take it out of the pool.",
             one_line(version, 40)
         ))
     })

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, path::Path, process::Stdio, time::Duration};
 
-use bootc_shared::text::one_line;
+use bootc_model::text::one_line;
 use nix::sched::{CloneFlags, setns};
 use tokio::process::Command;
 

@@ -3,33 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail};
-use bootc_shared::{record::BootIdentity, text::one_line};
+use bootc_agent_rules::host::{System, Unit};
+use bootc_model::{operation::BootIdentity, text::one_line};
 use jiff::Timestamp;
 
-use super::{CommandError, Host};
+use super::{Host, command::CommandError};
 
-/// The names are fixed, so that a restarted agent finds its pull and two cannot run at once.
-pub const STAGE_UNIT: &str = "bootc-rollout-stage.service";
 const TASK_UNIT: &str = "bootc-rollout-task.service";
-
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub enum Unit {
-    #[default]
-    Absent,
-    Running,
-    Succeeded,
-    Failed {
-        log: String,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Hash)]
-pub struct System {
-    pub boot: BootIdentity,
-    /// When this userspace started; a soft reboot resets it.
-    pub started: Option<Timestamp>,
-    pub stopping: bool,
-}
 
 impl Host {
     pub(super) async fn system(&self) -> anyhow::Result<System> {

@@ -3,24 +3,14 @@
 //! The timer goes on ticking, and a drop-in has its service skipped. One that was stopped and later started again
 //! would be overdue, and leaving a pool would set it off.
 
-use bootc_shared::names::IN_POOL_FILE;
+use bootc_agent_rules::host::{Unit, UpdateTimer};
+use bootc_model::names::IN_POOL_FILE;
 
-use super::{Host, PERSISTENT_DIRECTORY, Unit};
+use super::{Host, handle::PERSISTENT_DIRECTORY};
 
 const TIMER: &str = "bootc-fetch-apply-updates.timer";
 const SERVICE: &str = "bootc-fetch-apply-updates.service";
 const DROP_IN: (&str, &str) = ("bootc-rollout.conf", include_str!("../../../deploy/update-timer/bootc-rollout.conf"));
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
-pub enum UpdateTimer {
-    /// The host could not be read.
-    #[default]
-    Unknown,
-    Free,
-    /// Some of our files are there, but the service could still run, or does.
-    PartlyHeld,
-    Held,
-}
 
 impl Host {
     pub(super) async fn update_timer(&self) -> anyhow::Result<UpdateTimer> {

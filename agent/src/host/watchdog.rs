@@ -1,7 +1,7 @@
 //! The timer with which a host rolls itself back when the agent never comes to confirm an update.
 
 use anyhow::Context;
-use bootc_shared::image::Digest;
+use bootc_agent_rules::host::{Arming, Watchdog};
 
 use super::Host;
 
@@ -19,30 +19,6 @@ const UNITS: [(&str, &str); 2] = [
     (SERVICE, include_str!("../../../deploy/watchdog/bootc-rollout-watchdog.service")),
 ];
 const WANTS: &str = "etc/systemd/system/timers.target.wants";
-
-/// The line that arms the script.
-#[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Arming(String);
-
-impl Arming {
-    /// The script empties its state when it fires.
-    pub fn spent() -> Self {
-        Self(String::new())
-    }
-
-    pub fn new(seconds: u32, armed_for: &Digest, return_to: &Digest) -> Self {
-        Self(format!("1 {seconds} {armed_for} {return_to}\n"))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub struct Watchdog {
-    pub armed: Option<Arming>,
-    /// Whether any of its files is there. A rollback brings back the old `/etc`, with its units.
-    pub present: bool,
-    /// `/etc` does not survive a reboot, and the image does not ship the timer enabled.
-    pub impossible: bool,
-}
 
 impl Host {
     pub(super) fn watchdog(&self) -> anyhow::Result<Watchdog> {

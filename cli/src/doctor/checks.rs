@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use bootc_shared::{
-    api::ApiError,
+use bootc_k8s::ApiError;
+use bootc_model::{
+    cause::Reason,
     names::GATE_TAINT,
     node::Node,
-    report::Reason,
     stored::{Stored, Unreadable},
     text::some_of,
 };
 use serde_json::Value;
 
-use super::{Check, Checkup, Extras, Grade};
+use super::{
+    checkup::{Check, Checkup, Grade},
+    extras::Extras,
+};
 use crate::survey::Survey;
 
 const POLICIES: [&str; 4] = ["bootc-agent-node", "bootc-agent-nodeclaim", "bootc-agent-slot", "bootc-agent-eviction"];
@@ -147,9 +150,10 @@ fn node_pools(extras: &Extras) -> Finding {
 }
 
 fn rivals(survey: &Survey) -> Finding {
-    let names_a_rival = |message: &String| message.contains("also managed by");
+    let has_rival =
+        |node: &Node| node.record().is_some_and(|it| it.pool_uid.is_some() && node.rivals(&it.rivals).next().is_some());
     Finding {
-        culprits: Ok(nodes_where(survey, |node| node.ours.report.message.as_ref().is_some_and(names_a_rival))),
+        culprits: Ok(nodes_where(survey, has_rival)),
         grade: Grade::Warning,
         fine: "No node reports another updater.",
         problem: "Another updater also manages these nodes; their messages say which",
@@ -174,9 +178,9 @@ fn leftovers(survey: &Survey) -> Finding {
 }
 
 fn selectors(survey: &Survey) -> Finding {
-    let empty = survey.views.iter().filter(|view| view.target.is_some() && view.nodes.is_empty());
+    let empty = survey.reports.iter().filter(|report| report.target.is_some() && report.nodes.is_empty());
     Finding {
-        culprits: Ok(some_of(BTreeSet::from_iter(empty.map(|view| &view.name)))),
+        culprits: Ok(some_of(BTreeSet::from_iter(empty.map(|report| &report.name)))),
         grade: Grade::Warning,
         fine: "Every pool selects a node.",
         problem: "These pools select no node; unless they have scaled to zero, check nodeSelector",
@@ -185,7 +189,7 @@ fn selectors(survey: &Survey) -> Finding {
 
 /// The UIDs of the nodes that some pool selects.
 fn selected(survey: &Survey) -> BTreeSet<&String> {
-    survey.views.iter().flat_map(|view| &view.nodes).map(|(uid, _)| uid).collect()
+    survey.reports.iter().flat_map(|report| &report.nodes).map(|it| &it.node.id.uid).collect()
 }
 
 fn nodes_where(survey: &Survey, holds: impl Fn(&Node) -> bool) -> String {

@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use bootc_coordinator::Pool;
-use bootc_shared::api::{self, ApiError, View};
+use bootc_k8s::{ApiError, call};
+use bootc_model::{object::View, pool::Pool};
 use kube::{Client, api::PostParams, core::Request};
 use serde_json::Value;
 
@@ -16,14 +16,14 @@ const KIND: &str = "BootcNodePool";
 
 /// A pool as someone wrote it.
 #[derive(Debug, PartialEq)]
-pub struct Draft {
+pub struct PoolFile {
     pub pool: Pool,
     document: Value,
 }
 
 /// Each path is a file, a directory, or `-` for standard input. Of two pools with one name, the later stands.
-pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Draft>> {
-    let mut drafts = Vec::<Draft>::new();
+pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<PoolFile>> {
+    let mut drafts = Vec::<PoolFile>::new();
     for path in paths {
         let found = read_path(path).with_context(|| format!("cannot use {}", path.display()))?;
         for draft in found {
@@ -35,7 +35,7 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Draft>> {
     Ok(drafts)
 }
 
-fn read_path(path: &Path) -> anyhow::Result<Vec<Draft>> {
+fn read_path(path: &Path) -> anyhow::Result<Vec<PoolFile>> {
     if path == Path::new("-") {
         return parse(std::io::stdin());
     } else if !path.is_dir() {
@@ -53,9 +53,9 @@ fn read_path(path: &Path) -> anyhow::Result<Vec<Draft>> {
     Ok(drafts)
 }
 
-pub fn parse(mut file: impl Read) -> anyhow::Result<Vec<Draft>> {
+pub fn parse(mut file: impl Read) -> anyhow::Result<Vec<PoolFile>> {
     let documents: Vec<Value> = serde_saphyr::read(&mut file).collect::<Result<_, _>>()?;
-    documents.into_iter().flat_map(items).filter(|document| document["kind"] == KIND).map(Draft::of).collect()
+    documents.into_iter().flat_map(items).filter(|document| document["kind"] == KIND).map(PoolFile::of).collect()
 }
 
 fn items(mut document: Value) -> Vec<Value> {
@@ -65,7 +65,7 @@ fn items(mut document: Value) -> Vec<Value> {
     }
 }
 
-impl Draft {
+impl PoolFile {
     fn of(mut document: Value) -> anyhow::Result<Self> {
         let version = format!("{}/{}", Pool::GROUP, Pool::VERSION);
         ensure!(
@@ -93,7 +93,7 @@ impl Draft {
             }
             client.request::<Value>(request).await
         };
-        match api::call("apply it".to_owned(), dry_run).await {
+        match call("apply it".to_owned(), dry_run).await {
             Err(error) if error.code != Some(409) => Err(error),
             _ => Ok(()),
         }

@@ -7,19 +7,21 @@ mod workloads;
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::bail;
-use bootc_coordinator::{Pool, World};
-use bootc_shared::{api::Objects, daemon, text::some_of};
-pub use preview::Preview;
-pub use workloads::Workloads;
+use bootc_coordinator_rules::{World, suppose, suppose_answers};
+use bootc_k8s::Objects;
+use bootc_model::{pool::Pool, text::some_of, time::parse_duration};
 
 use crate::{
-    Exit,
     cluster::Cluster,
+    exit::Exit,
     find::by_name,
     output::{self, Format},
     registry,
     survey::Survey,
 };
+
+pub use preview::Preview;
+pub use workloads::Workloads;
 
 /// Shows which nodes a pool selects, in what order they would update, and how long that would take
 #[derive(clap::Args)]
@@ -31,7 +33,7 @@ pub struct Flags {
     #[arg(short, long, conflicts_with = "pool", value_name = "FILE")]
     filename: Vec<PathBuf>,
     /// How long one node takes from its cordon to verified
-    #[arg(long, default_value = "5m", value_parser = daemon::duration, value_name = "DURATION")]
+    #[arg(long, default_value = "5m", value_parser = parse_duration, value_name = "DURATION")]
     node_time: Duration,
 }
 
@@ -47,7 +49,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> an
             Ok(()) => {}
         }
         if preview.invalid.is_none() {
-            world.suppose(draft.pool.clone());
+            suppose(&mut world, draft.pool.clone());
         }
         plans.push((draft.pool.clone(), preview));
     }
@@ -70,7 +72,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> an
             Err(error) => preview.unchecked.push(format!("The image was not checked: {}", error.message)),
         }
     }
-    let unresolved = world.suppose_answers(&answers, now);
+    let unresolved = suppose_answers(&mut world, &answers, now);
 
     let workloads = async {
         Ok(Workloads { pods: Objects::all(client).list().await?, budgets: Objects::all(client).list().await? })

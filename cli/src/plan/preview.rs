@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use bootc_coordinator::{Pool, Verdict, Wait, World};
-use bootc_shared::{api::ApiError, report::Reason};
+use bootc_coordinator_rules::{Turn, Wait, World, waves};
+use bootc_k8s::ApiError;
+use bootc_model::{cause::Reason, pool::Pool};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -47,21 +48,22 @@ impl Preview {
 
     /// The pool must be in `world`. Its tag is `resolved`, or stands for a made-up digest there.
     pub fn foresee(&mut self, world: World, resolved: bool, node_time: Duration, now: Timestamp) {
-        let (nodes, pools) = (world.nodes.clone(), world.pools.clone());
+        let pools = world.pools.clone();
         let Some(pool) = pools.iter().find(|pool| pool.id.name == self.pool) else { return };
-        let (Ok(settings), Some((view, waves))) = (&pool.settings, world.waves(&pool.id.uid, MOST_WAVES, now)) else {
+        let (Ok(settings), Some((planned, waves))) = (&pool.settings, waves(world, &pool.id.uid, MOST_WAVES, now))
+        else {
             return;
         };
-        let mut members = Vec::from_iter(view.nodes.iter().filter_map(|(uid, it)| Some((nodes.get(uid)?, it))));
+        let mut members = Vec::from_iter(planned.nodes.iter().map(|it| (&it.node, &it.turn)));
         members.sort_by_key(|(node, _)| &node.id.name);
-        for (node, verdict) in members {
+        for (node, turn) in members {
             let name = node.id.name.clone();
             self.selected.push(name.clone());
-            let way_back = view.way_back.as_ref().zip(node.ours.report.booted_digest());
-            match verdict {
-                Verdict::Wait(Wait::UpToDate) => self.up_to_date.push(name),
-                Verdict::Wait(Wait::Skipped) => self.skipped.push(name),
-                Verdict::Wait(Wait::Contested) => self.conflicts.push(name),
+            let way_back = planned.way_back.as_ref().zip(node.ours.report.booted_digest());
+            match turn {
+                Turn::Wait(Wait::UpToDate) => self.up_to_date.push(name),
+                Turn::Wait(Wait::Skipped) => self.skipped.push(name),
+                Turn::Wait(Wait::Contested) => self.conflicts.push(name),
                 _ if way_back.is_some_and(|(image, booted)| image.includes(&booted)) => self.up_to_date.push(name),
                 _ => {
                     self.unknown.extend(node.ours.report.booted_image.is_none().then(|| name.clone()));
@@ -69,14 +71,18 @@ impl Preview {
                 }
             }
         }
-        (self.invalid, self.going_back) = (view.invalid, view.way_back.is_some());
-        self.image = view.way_back.or(view.target).filter(|_| resolved).map(|target| target.image.to_string());
+        self.invalid = planned
+            .fault
+            .filter(|fault| matches!(fault.reason, Reason::InvalidSpec | Reason::StatusUnreadable))
+            .map(|fault| fault.message);
+        self.going_back = planned.way_back.is_some();
+        self.image = planned.way_back.or(planned.target).filter(|_| resolved).map(|target| target.image.to_string());
         self.holds.extend(pool.paused.then(|| "The pool is paused".to_owned()));
-        self.holds.extend(view.halt.map(|why| format!("The rollout is halted, because {why}")));
-        self.holds.extend(view.obstacles.iter().filter(|_| !waves.is_empty()).map(|it| it.message.clone()));
+        self.holds.extend(planned.rollout.halt.map(|why| format!("The rollout is halted, because {why}")));
+        self.holds.extend(planned.obstacles.iter().filter(|_| !waves.is_empty()).map(|it| it.message.clone()));
         self.stalls = waves.len() < MOST_WAVES && !self.later.is_empty();
         let more = if self.stalls { 0 } else { self.later.len().div_ceil(waves.last().map_or(1, Vec::len)) };
-        let has_canary = view.obstacles.iter().any(|obstacle| obstacle.reason == Reason::WaitingForCanary);
+        let has_canary = planned.obstacles.iter().any(|obstacle| obstacle.reason == Reason::WaitingForCanary);
         let canary = settings.canary.as_ref().filter(|_| has_canary && !waves.is_empty());
         let soak = canary.map_or(0, |canary| canary.soak.as_secs());
         self.estimated_seconds = (waves.len() + more) as u64 * (node_time + settings.settle).as_secs() + soak;

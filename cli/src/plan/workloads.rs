@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bootc_shared::{budget::Budget, guard, pod::Pod, pool::DrainMode, targets::Policy, time::Clock};
+use bootc_model::{budget::Budget, guard, pod::Pod, policy::Policy, pool::DrainMode, time::Clock};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -40,7 +40,7 @@ impl Workloads {
     pub fn on(&self, nodes: &BTreeSet<&String>, policy: &Policy, now: Timestamp) -> Findings {
         let mut found = Findings::default();
         for pod in self.pods.iter().filter(|pod| nodes.contains(&pod.node)) {
-            let cause = guard::blocking(pod, policy, &mut Clock::at(now))
+            let cause = guard::blocking(pod, policy, &Clock::at(now))
                 .or_else(|| guard::unmanaged(pod, policy))
                 .or_else(|| guard::under_several_budgets(pod, &self.budgets, policy));
             found.deferring_pods.extend(cause.map(|cause| DeferringPod {

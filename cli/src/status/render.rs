@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use bootc_shared::time::between;
+use bootc_model::time::between;
 
-use super::{NodeRow, PoolRow, Status};
+use super::rows::{NodeRow, PoolRow, Status};
 use crate::output::{Page, Render, Tone, brief, count};
 
 /// A pool's table has at most this many rows; the other nodes are summed up.
@@ -61,7 +61,7 @@ impl Status {
         let (listed, rest) =
             nodes.split_at(if page.wide || nodes.len() <= ROWS { nodes.len() } else { notable.min(ROWS) });
         let dash = |text: Option<String>| text.unwrap_or("-".to_owned());
-        let phase = |node: &NodeRow| dash(node.phase.map(|phase| format!("{phase:?}")));
+        let phase = |node: &NodeRow| dash(node.phase.map(|phase| phase.to_string()));
         let mut rows = vec![(
             Tone::Strong,
             ["NODE", "PHASE", "VERSION", "FOR", "SLOT", "REASON", "MESSAGE"].map(String::from).to_vec(),

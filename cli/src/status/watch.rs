@@ -2,11 +2,12 @@
 
 use std::{io::IsTerminal, time::Duration};
 
-use bootc_shared::daemon::Readiness;
+use bootc_coordinator_rules::Input;
+use bootc_daemon::Readiness;
 use futures::StreamExt;
 use jiff::Timestamp;
 
-use super::Status;
+use super::rows::Status;
 use crate::{
     cluster::Cluster,
     output::{self, Format},
@@ -24,7 +25,7 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let show = |survey: &Survey| output::format(&Status::of(survey, only), format);
     let redraws = std::io::stdout().is_terminal() && !matches!(format, Some(Format::Json | Format::Yaml));
-    let mut news = futures::stream::select_all(cluster.apis.public_watches(&Readiness::default()));
+    let mut changes = futures::stream::select_all(cluster.apis.public_watches(&Readiness::default()));
     let (mut shown, mut drawn) = (None, 0);
     loop {
         let world = &survey.world;
@@ -43,11 +44,10 @@ pub async fn run(
         shown = Some(state);
 
         let mut world = survey.world;
-        let mut burst = std::pin::pin!(news.by_ref().take_until(tokio::time::sleep(REDRAW)));
-        while let Some(news) = burst.next().await {
-            news(&mut world);
+        let mut burst = std::pin::pin!(changes.by_ref().take_until(tokio::time::sleep(REDRAW)));
+        while let Some(change) = burst.next().await {
+            world.apply(Input::Watch(change));
         }
-        world.transitions.clear();
         world.forget_departed();
         survey = Survey::of(world, Timestamp::now());
     }

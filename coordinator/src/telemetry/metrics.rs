@@ -6,12 +6,8 @@ use std::{
 };
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
-use bootc_shared::{
-    node::Node,
-    record::Gate,
-    report::{Phase, Reason},
-    slot::Lane,
-};
+use bootc_coordinator_rules::{NodeReport, PoolReport, Transition, World};
+use bootc_model::{cause::Reason, node::Node, record::Gate, report::Phase, slot::Lane};
 use jiff::Timestamp;
 use prometheus_client::{
     metrics::{
@@ -21,13 +17,6 @@ use prometheus_client::{
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
-};
-
-use super::Transition;
-use crate::{
-    flags::Timers,
-    plan::{Memory, PoolView, explain},
-    world::World,
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -62,11 +51,11 @@ const GAUGES: [(&str, &str); 14] = [
     ("bootc_rollout_slots_overdue", "Slots whose holder has gone silent"),
 ];
 
-/// What the leader knew at one turn.
+/// What the leader knew at one round.
+#[derive(Default)]
 pub struct Moment {
     pub world: World,
-    pub memory: Memory,
-    pub timers: Timers,
+    pub reports: Vec<PoolReport>,
     pub now: Timestamp,
 }
 
@@ -128,8 +117,8 @@ impl Metrics {
     }
 
     fn encode(&self) -> String {
-        if let Some(Moment { world, memory, timers, now }) = lock(&self.0.pending).take() {
-            self.refresh(&world, &explain(&world, &memory, &timers, now));
+        if let Some(moment) = lock(&self.0.pending).take() {
+            self.refresh(&moment);
         }
         let mut text = String::new();
         // Writing to a string cannot fail.
@@ -143,7 +132,7 @@ impl Metrics {
         impl Drop for Leading {
             fn drop(&mut self) {
                 *lock(&self.0.0.pending) = None;
-                self.0.refresh(&World::default(), &[]);
+                self.0.refresh(&Moment::default());
                 self.0.follow_pools(&World::default());
                 self.0.0.leader.set(0);
             }
@@ -174,14 +163,16 @@ impl Metrics {
     }
 
     /// Sets every gauge anew, so that the series of deleted pools and nodes go away.
-    fn refresh(&self, world: &World, views: &[PoolView]) {
+    fn refresh(&self, Moment { world, reports, now }: &Moment) {
         self.0.gauges.values().for_each(Family::clear);
         let add = |name: &str, labels: Labels, amount: i64| {
             _ = self.0.gauges.get(name).map(|gauge| gauge.get_or_create(&labels).inc_by(amount))
         };
 
         for pool in world.pools.iter() {
-            let (name, status) = (&pool.id.name, &pool.status);
+            let report = reports.iter().find(|report| report.uid == pool.id.uid);
+            let (name, status) =
+                (&pool.id.name, report.map_or(pool.status.clone(), |report| report.status(pool, *now)));
             for (gauge, value) in [
                 ("bootcoperator_pool_nodes_total", status.node_count),
                 ("bootcoperator_pool_nodes_updated", status.updated_count),
@@ -203,25 +194,19 @@ impl Metrics {
                 add("bootc_rollout_slots", labels(name, &[("lane", label)]), held.count() as i64);
             }
         }
-        let agents: BTreeSet<_> = world.agents.iter().filter(|pod| pod.ready).map(|pod| &pod.node).collect();
-        for view in views {
-            add("bootc_rollout_slots_overdue", labels(&view.name, &[]), view.overdue.len() as i64);
-            add("bootc_rollout_nodes_gated", labels(&view.name, &[]), 0);
-            add("bootc_rollout_nodes_without_agent", labels(&view.name, &[]), 0);
-            for (node, verdict) in view.nodes.iter().filter_map(|(uid, verdict)| Some((world.nodes.get(uid)?, verdict)))
-            {
+        for pool in reports {
+            add("bootc_rollout_slots_overdue", labels(&pool.name, &[]), pool.overdue.len() as i64);
+            add("bootc_rollout_nodes_gated", labels(&pool.name, &[]), 0);
+            add("bootc_rollout_nodes_without_agent", labels(&pool.name, &[]), 0);
+            for NodeReport { node, turn, has_agent, .. } in &pool.nodes {
                 let report = &node.ours.report;
-                let phase = report.phase.map_or("Unknown".to_owned(), |phase| format!("{phase:?}"));
-                add("bootc_rollout_nodes", labels(&view.name, &[("phase", &phase)]), 1);
-                add(
-                    "bootc_rollout_nodes_without_agent",
-                    labels(&view.name, &[]),
-                    (node.ready && !agents.contains(&node.id.name)).into(),
-                );
+                let phase = report.phase.map_or("Unknown".to_owned(), |phase| phase.to_string());
+                add("bootc_rollout_nodes", labels(&pool.name, &[("phase", &phase)]), 1);
+                add("bootc_rollout_nodes_without_agent", labels(&pool.name, &[]), (node.ready && !has_agent).into());
                 if report.phase != Some(Phase::UpToDate) {
                     add(
                         "bootc_rollout_nodes_waiting",
-                        labels(&view.name, &[("reason", &bounded(&verdict.reason(node)))]),
+                        labels(&pool.name, &[("reason", &bounded(&turn.reason(node)))]),
                         1,
                     );
                 }
@@ -229,7 +214,7 @@ impl Metrics {
                     let version = report.booted_version.as_deref().unwrap_or_default();
                     let info =
                         [("node", node.id.name.as_str()), ("image", image), ("digest", digest), ("version", version)];
-                    add("bootcoperator_node_booted_image_info", labels(&view.name, &info), 1);
+                    add("bootcoperator_node_booted_image_info", labels(&pool.name, &info), 1);
                 }
             }
         }

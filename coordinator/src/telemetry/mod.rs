@@ -2,8 +2,6 @@
 
 mod events;
 mod metrics;
-mod transitions;
 
-pub use events::{Events, of_pool};
+pub use events::Events;
 pub use metrics::{Metrics, Moment};
-pub use transitions::{Transition, of_node};

@@ -5,7 +5,7 @@
 {{- $karpenter := list "karpenter.sh/do-not-disrupt" "karpenter.sh/do-not-repair" }}
 {{- $annotations := append $karpenter "cluster-autoscaler.kubernetes.io/scale-down-disabled" }}
 {{- $annotations = append $annotations "hook.bootc.dev/" }}
-{{- range splitList " " "pool phase reason message since desired-image booted-image staged-image rollback-image booted-version record" }}
+{{- range splitList " " "pool phase reason subject message since desired-image booted-image staged-image rollback-image booted-version record" }}
 {{- $annotations = append $annotations (print "bootc.dev/" .) }}
 {{- end }}
 {{- $metadata := list "an agent may not change this metadata" "?metadata" "annotations" "generation" "managedFields" }}

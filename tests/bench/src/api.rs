@@ -15,7 +15,7 @@ const AT_ONCE: usize = 8;
 
 /// A client that connects as the daemons' do.
 pub fn client(endpoint: &Endpoint, token: &str) -> Result<Client> {
-    bootc_shared::daemon::client(endpoint.config(Some(token))?)
+    bootc_k8s::client(endpoint.config(Some(token))?)
 }
 
 pub fn request(method: Method, path: &str, body: &Value) -> Result<Request<Vec<u8>>> {

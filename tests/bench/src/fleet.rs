@@ -3,8 +3,8 @@
 use std::{cell::Cell, rc::Rc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use bootc_agent::internal::run;
-use bootc_shared::daemon::Readiness;
+use bootc_agent::run;
+use bootc_daemon::Readiness;
 use serde_json::json;
 use testbed::Image;
 use tokio::task::JoinSet;

@@ -56,7 +56,7 @@ fn main() -> ExitCode {
     }
     let (args, figures, began) = (Args::parse(), Figures::default(), Instant::now());
     // Agents in memory are tasks of this thread.
-    let measured = bootc_shared::daemon::block_on(tokio::task::LocalSet::new().run_until(measure(&args, &figures)));
+    let measured = bootc_daemon::block_on(tokio::task::LocalSet::new().run_until(measure(&args, &figures)));
     figures.note_outcome("set-up", measured);
     if args.shrink > 1 {
         println!("Shrunk {} times: these are not the product's figures.", args.shrink);

@@ -18,7 +18,7 @@ pub fn node_name(index: usize) -> String {
 
 /// A kubelet reports its 50 largest images, which make up most of a Node.
 pub fn node(name: &str, boot_id: &str) -> Value {
-    let now = bootc_shared::time::whole_seconds(Timestamp::now());
+    let now = bootc_model::time::whole_seconds(Timestamp::now());
     let images = (0..50).map(|index| {
         let repository = format!("123456789012.registry.region-1.example/team-{index}/service");
         json!({"names": [format!("{repository}@sha256:{index:064}"), format!("{repository}:v1.{index}.0")], "sizeBytes": 250_000_000})

@@ -28,8 +28,8 @@ impl Programs {
         symlink(std::env::current_exe()?, dir.path().join("testbed"))?;
         Ok(Self {
             dir,
-            agent_args: shipped_timers::<bootc_agent::internal::Flags>(),
-            coordinator_args: shipped_timers::<bootc_coordinator::internal::Flags>(),
+            agent_args: shipped_timers::<bootc_agent::Flags>(),
+            coordinator_args: shipped_timers::<bootc_coordinator::Flags>(),
         })
     }
 

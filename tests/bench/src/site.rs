@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use bootc_agent::internal::{Flags, Memory, Snapshot, decide};
-use bootc_shared::{claim::Ownership, names, node::Node, targets::TargetsConfigMap};
+use anyhow::{Context, Result, bail};
+use bootc_agent::Flags;
+use bootc_agent_rules::{Decision, Memory, Seen, decide};
+use bootc_model::{names, node::Node, targets::TargetsConfigMap};
 use clap::Parser;
 use jiff::Timestamp;
 use kube::Client;
@@ -81,22 +82,12 @@ impl<'a> Site<'a> {
     pub async fn add_current(&self, index: usize, image: &Image, targets: &TargetsConfigMap) -> Result<(Seat, Host)> {
         let host = Host::on(&image.reference().parse()?);
         let (seat, node) = self.add(&objects::node(&objects::node_name(index), &host.boot_id())).await?;
-        let seen = Snapshot {
-            node,
-            ownership: Ownership::None,
-            targets: targets.targets.clone(),
-            slots: Vec::new(),
-            credentials: None,
-            pods: None,
-            budgets: Vec::new(),
-            jobs: Vec::new(),
-            kept_volumes: Vec::new(),
-            active_units: Vec::new(),
-            rivals: Default::default(),
-            host: host.view(),
+        let seen = Seen { node, targets: targets.targets.clone(), host: host.view(), ..Seen::default() };
+        let Decision::WriteNode(change) = decide(&seen, &Memory::default(), &seat.flags().timers, Timestamp::now())
+        else {
+            bail!("an agent would not write")
         };
-        let plan = decide(&seen, &Memory::default(), &seat.flags().timers, Timestamp::now());
-        let report = seen.node.patch(&plan.ours).context("an agent would say nothing")?;
+        let report = seen.node.patch(&change.ours).context("an agent would say nothing")?;
         api::patch(&self.client, &format!("{NODES}/{}", seat.name), &report).await?;
         Ok((seat, host))
     }
@@ -112,7 +103,7 @@ impl<'a> Site<'a> {
             let requests = audit::since(&self.cluster.control_plane, since)?;
             let last = requests.iter().rfind(|request| request.agent.is_some());
             Ok(last.is_some_and(|last| {
-                bootc_shared::time::between(last.answered, Timestamp::now()) > Duration::from_secs(1)
+                bootc_model::time::between(last.answered, Timestamp::now()) > Duration::from_secs(1)
             }))
         })
         .await

@@ -2,10 +2,10 @@
 
 use std::fmt::Debug;
 
-use bootc_agent::internal::{AuthFiles, AuthText, Status};
-use bootc_coordinator::Pool;
-use bootc_shared::{
+use bootc_agent_rules::host::{AuthFiles, AuthText, Status};
+use bootc_model::{
     image::{PinnedImage, digest_in},
+    pool::Pool,
     record::Record,
     slot::Slot,
     stored::{self, Stored},
@@ -60,7 +60,11 @@ pub fn record(text: &str) -> bool {
 }
 
 pub fn targets(text: &str) -> bool {
-    let targets = open::<Targets>(text);
+    // An entry that is not understood is never stored again as it is.
+    let targets = match Stored::<Targets>::parse(Some(text)) {
+        Stored::Present(held) if held.pools.iter().any(|pool| pool.unsupported.is_some()) => Stored::Present(held),
+        _ => open(text),
+    };
     for pool in targets.present().into_iter().flat_map(|targets| &targets.pools) {
         assert_opens_as_it_says(&pool.policy.windows, some_time(text));
     }

@@ -4,7 +4,7 @@
 
 use std::{env, fs, path::PathBuf, process, sync::LazyLock};
 
-use fuzz::{TARGETS, Target};
+use bootc_model::image::Target;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {

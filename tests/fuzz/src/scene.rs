@@ -2,21 +2,22 @@
 
 use std::sync::LazyLock;
 
-use bootc_agent::internal::{self as agent, Facts, HostView, Snapshot, Status, System};
-use bootc_coordinator::{
-    World,
-    internal::{self as coordinator, Lookup, Resolved, Step},
+use bootc_agent_rules::{
+    Decision, Seen,
+    host::{Facts, HostView, Status, System},
 };
-use bootc_shared::{
+use bootc_coordinator_rules::{Lookup, Step, World};
+use bootc_model::{
+    image::Resolved,
     names,
     node::Node,
+    operation::BootIdentity,
     pod::Pod,
-    record::BootIdentity,
+    pool::Pool,
     slot::Slot,
     stored::{self, Stored},
     targets::{Targets, TargetsConfigMap},
 };
-use clap::Parser;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -31,7 +32,7 @@ const MOST_WRITES: usize = 10;
 #[derive(Clone)]
 pub struct Scene {
     pub node: Value,
-    pub pool: bootc_coordinator::Pool,
+    pub pool: Pool,
     pub targets: Stored<Targets>,
     pub slot: Slot,
     pub status: Status,
@@ -73,8 +74,7 @@ impl Scene {
 
     /// Whatever the coordinator would write can be read. Returns the targets as it leaves them.
     pub fn coordinate(&self, now: Timestamp) -> Stored<Targets> {
-        static TIMERS: LazyLock<coordinator::Timers> =
-            LazyLock::new(|| coordinator::Flags::parse_from(["bootc-coordinator"]).timers);
+        static TIMERS: LazyLock<bootc_coordinator_rules::Timers> = LazyLock::new(Default::default);
         let mut world = World::default();
         world.pools.put(self.pool.clone());
         world.nodes.put(Node::deserialize(&self.node).unwrap());
@@ -84,7 +84,7 @@ impl Scene {
         let resolved = Some(Resolved { digest, platforms: Vec::new() });
         world.lookups.insert(self.pool.id.uid.clone(), Lookup { resolved, ..Lookup::default() });
 
-        let plan = coordinator::plan(&world, &mut Default::default(), &Default::default(), &TIMERS, now);
+        let plan = bootc_coordinator_rules::plan(&world, &mut Default::default(), &Default::default(), &TIMERS, now);
         assert!(plan.wake.is_none_or(|wake| wake > now), "the coordinator would spin");
         let mut published = self.targets.clone();
         for step in plan.first.into_iter().chain(plan.chains.into_iter().flat_map(|(_, steps)| steps)) {
@@ -102,8 +102,7 @@ impl Scene {
 
     /// The agent reads back each of its writes to the Node, and soon has no more to make.
     fn settle(&self, rebooted: bool, now: Timestamp) {
-        static TIMERS: LazyLock<agent::Timers> =
-            LazyLock::new(|| agent::Flags::parse_from(["bootc-agent", "--node-name=n1"]).timers);
+        static TIMERS: LazyLock<bootc_agent_rules::Timers> = LazyLock::new(Default::default);
         let (mut node, mut status) = (self.node.clone(), self.status.clone());
         let boot = BootIdentity { id: if rebooted { "next" } else { "boot-id" }.into(), soft_reboots: Some(2) };
         node["status"]["nodeInfo"] = json!({"bootID": boot.id});
@@ -111,7 +110,7 @@ impl Scene {
             status.rollback = status.booted.replace(staged);
         }
         let system = System { boot, started: Some(now), stopping: false };
-        let mut seen = Snapshot {
+        let mut seen = Seen {
             node: Node::deserialize(&node).unwrap(),
             ownership: Default::default(),
             targets: self.targets.clone(),
@@ -130,12 +129,17 @@ impl Scene {
             seen.host.staging = Stored::parse(Some(&staging.to_string()));
         }
         for _ in 0..MOST_WRITES {
-            let plan = agent::decide(&seen, &Default::default(), &TIMERS, now);
-            assert!(plan.wake.is_none_or(|wake| wake > now), "the agent would spin");
-            let Some(patch) = seen.node.patch(&plan.ours) else { return };
+            let change = match bootc_agent_rules::decide(&seen, &Default::default(), &TIMERS, now) {
+                Decision::WriteNode(change) => change,
+                Decision::Run(_) => return,
+                Decision::Wait { until } => {
+                    return assert!(until.is_none_or(|wake| wake > now), "the agent would spin");
+                }
+            };
+            let patch = seen.node.patch(&change.ours).expect("a write changes something");
             json_patch::merge(&mut node, &patch);
             seen.node = Node::deserialize(&node).unwrap();
-            assert_eq!(seen.node.ours, plan.ours, "the agent would repeat this write for ever");
+            assert_eq!(seen.node.ours, change.ours, "the agent would repeat this write for ever");
         }
         panic!("the agent never stops writing: {node}");
     }

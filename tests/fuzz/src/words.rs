@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use bootc_shared::{
-    daemon,
+use bootc_model::{
     image::{ImageRef, digest_in},
     pool::WindowSpec,
-    time::parse_go_duration,
+    time::{parse_duration, parse_go_duration},
     window::{Opening, Window, opening},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -68,14 +67,16 @@ pub fn assert_opens_as_it_says(windows: &[Window], now: Timestamp) {
 }
 
 pub fn duration(text: &str) -> bool {
-    if let Ok(ours) = daemon::duration(text) {
-        assert_eq!(daemon::duration(&format!("{}s {}ns", ours.as_secs(), ours.subsec_nanos())), Ok(ours));
+    if let Ok(ours) = parse_duration(text) {
+        assert_eq!(parse_duration(&format!("{}s {}ns", ours.as_secs(), ours.subsec_nanos())), Ok(ours));
     }
-    let Some(parsed) = parse_go_duration(text) else { return daemon::duration(text).is_ok() };
-    assert_eq!(parse_go_duration(&format!("{}ns", parsed.as_nanos())), Some(parsed));
-    // jiff reads much of the same syntax, with code that is not ours.
+    let Some(parsed) = parse_go_duration(text) else { return parse_duration(text).is_ok() };
+    // jiff reads much of the same syntax, with other code. kube goes through a float.
     if let Some(theirs) = text.parse::<SignedDuration>().ok().and_then(|theirs| Duration::try_from(theirs).ok()) {
-        assert!(parsed.abs_diff(theirs) <= Duration::from_nanos(1), "{parsed:?}, and by jiff {theirs:?}");
+        assert!(
+            parsed.abs_diff(theirs) <= Duration::from_nanos(8) + parsed / u32::MAX,
+            "{parsed:?}, and by jiff {theirs:?}"
+        );
     }
     true
 }

@@ -2,17 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bootc_agent::internal::{
-    Action, AuthText, HostAction, Memory, Snapshot, decide, needed, needs_pods, units_to_check,
+use bootc_agent_rules::{
+    Decision, Effect, Memory, Seen, decide,
+    host::{AuthText, HostAction},
+    needs_pods, recall, units_to_check,
 };
-use bootc_shared::{
-    api::{ApiError, Id},
+use bootc_model::{
     budget::Budget,
+    cause::Reason,
     claim::{Claim, Ownership},
     labels::Selector,
     names,
     node::{Node, Ours},
-    report::Reason,
+    object::Id,
     slot::SlotChange,
     stored::Stored,
     targets::Membership,
@@ -33,7 +35,7 @@ use crate::{
 pub struct Agent {
     pub memory: Memory,
     pub pending: Option<Arc<Pending>>,
-    /// When it reads again, in true time. News makes that at once.
+    /// When it reads again, in true time. A change makes that at once.
     pub wake: Option<Timestamp>,
 }
 
@@ -48,15 +50,18 @@ pub struct Pending {
 #[derive(Hash)]
 pub enum Deed {
     WriteNode(Box<Ours>),
-    Do(Box<Action>),
+    Do(Box<Effect>),
 }
 
 impl Deed {
     fn describe(&self) -> String {
         match self {
             Self::WriteNode(ours) => {
-                let stage =
-                    ours.record.present().and_then(|record| record.update.as_ref()).map(|it| format!("{:?}", it.stage));
+                let stage = ours
+                    .record
+                    .present()
+                    .and_then(|record| record.operation.as_ref())
+                    .map(|it| format!("{:?}", it.stage));
                 let stage = stage.as_ref().and_then(|stage| stage.split(' ').next()).unwrap_or("at rest");
                 let said = ours.report.phase.zip(ours.report.reason.as_ref());
                 let said = said.map_or("nothing".to_owned(), |(phase, reason)| format!("{phase:?}/{reason}"));
@@ -64,12 +69,12 @@ impl Deed {
                 format!("says {said} ({stage}{gated}) {:?}", ours.fields)
             }
             Self::Do(action) => match &**action {
-                Action::Host(action) => action.to_string(),
-                Action::Slot(slot, change) => format!("{change:?} {}", slot.id.name),
-                Action::PatchClaim(patch) => format!("patches its claim: {}", patch["metadata"]["annotations"]),
-                Action::NoteWorkloads(..) => "notes its workloads".to_owned(),
-                Action::Evict(_) => "evicts".to_owned(),
-                Action::ReadFinalizeLog { .. } => "reads the journal".to_owned(),
+                Effect::Host(action) => action.to_string(),
+                Effect::Slot(slot, change) => format!("{change:?} {}", slot.id.name),
+                Effect::PatchClaim(patch) => format!("patches its claim: {}", patch["metadata"]["annotations"]),
+                Effect::NoteWorkloads(..) => "notes its workloads".to_owned(),
+                Effect::Evict(_) => "evicts".to_owned(),
+                Effect::ReadFinalizeLog { .. } => "reads the journal".to_owned(),
             },
         }
     }
@@ -77,9 +82,9 @@ impl Deed {
 
 impl Cluster {
     /// Starts or ends the agent, according to whether it can run.
-    pub fn tend_agent(&mut self, index: usize) {
+    pub fn supervise_agent(&mut self, index: usize) {
         let host = &self.machines[index].host;
-        let runs = host.is_up() && host.booted.image.runs_pods() && !self.ails(index, OnMachine::AgentStops);
+        let runs = host.is_up() && host.booted().image.runs_pods() && !self.has_fault(index, OnMachine::AgentStops);
         let machine = self.machine(index);
         machine.agent = machine.agent.take().or(Some(Agent::default())).filter(|_| runs);
         self.wake_agent(index);
@@ -100,24 +105,22 @@ impl Cluster {
         let (setup, now, skew) = (self.setup.0.clone(), self.clock(index), self.machines[index].host.skew);
         let reread = matches!(seen.ownership, Ownership::Unknown(_)).then(|| after(self.now, Duration::from_secs(30)));
         let agent = self.agent(index);
-        agent.memory.follow(&seen);
-        let plan = decide(&seen, &agent.memory, &setup.agent, now);
-        let reads = needed(&plan, &seen);
-        let deed = if plan.ours == node.ours {
-            agent.memory.gate = plan.gate.map(|gate| (node.id.uid.clone(), gate));
-            plan.action.map(|action| Deed::Do(Box::new(action)))
-        } else {
-            Some(Deed::WriteNode(Box::new(plan.ours)))
+        agent.memory = recall(std::mem::take(&mut agent.memory), &seen, now);
+        let decision = decide(&seen, &agent.memory, &setup.agent, now);
+        let reads = decision.reads().cluster;
+        let (deed, wake) = match decision {
+            Decision::WriteNode(change) => (Some(Deed::WriteNode(Box::new(change.ours))), None),
+            Decision::Run(effect) => (Some(Deed::Do(Box::new(effect))), None),
+            Decision::Wait { until } => (None, until.map(|wake| skewed(wake, -skew)).into_iter().chain(reread).min()),
         };
-        agent.wake =
-            plan.wake.map(|wake| skewed(wake, -skew)).into_iter().chain(reread).min().filter(|_| deed.is_none());
+        agent.wake = wake;
         let claim = seen.ownership.claim().map(|claim| claim.id.clone());
         let pending = deed.map(|deed| Arc::new(Pending { node, claim, deed }));
         agent.pending = pending.clone();
         self.witness_decision(index, pending.as_ref().map(|pending| &pending.deed), reads);
     }
 
-    fn read(&self, index: usize) -> Snapshot {
+    fn read(&self, index: usize) -> Seen {
         let (machine, node) = (&self.machines[index], Node::clone(self.node(index)));
         let targets = self.api.targets.get(names::TARGETS_CONFIG_MAP).map_or(Stored::Absent, |map| map.targets.clone());
         let pool = match targets.present().map(|targets| targets.membership(&node.labels)) {
@@ -125,7 +128,7 @@ impl Cluster {
             _ => None,
         };
         let credentials = pool.and_then(|pool| self.api.copies.get(names::PULL_SECRETS)?.data.get(&pool.uid));
-        let host = machine.host.view(self.ails(index, OnMachine::BootcHangs));
+        let host = machine.host.view(self.has_fault(index, OnMachine::BootcHangs));
         let budget = || Budget {
             id: id("budget", "budget"),
             namespace: "default".into(),
@@ -134,34 +137,34 @@ impl Cluster {
             ..Budget::default()
         };
         let asks_budgets = pool.is_some_and(|pool| pool.alone || pool.policy.wait_for_budgets);
-        let mut seen = Snapshot {
+        let mut seen = Seen {
             ownership: match self.api.claim_of(&node) {
                 None => Ownership::None,
-                Some(_) if self.ails(index, OnMachine::ClaimUnreadable) => {
-                    Ownership::Unknown(ApiError::other("read", "403"))
+                Some(_) if self.has_fault(index, OnMachine::ClaimUnreadable) => {
+                    Ownership::Unknown("cannot read: 403".into())
                 }
                 Some(claim) => Ownership::Claim(Box::new(claim.clone())),
             },
             slots: self.api.slots_of(&node).cloned().collect(),
             credentials: credentials.map(|bytes| AuthText(String::from_utf8_lossy(&bytes.0).into_owned())),
-            pods: needs_pods(node.update(), &host).then(|| Vec::from_iter(machine.pod.clone())),
+            pods: needs_pods(node.operation(), &host).then(|| Vec::from_iter(machine.pod.clone())),
             budgets: Vec::from_iter((asks_budgets && self.budget_refuses(index)).then(budget)),
             jobs: Vec::new(),
             kept_volumes: Vec::new(),
             active_units: Vec::new(),
-            rivals: Default::default(),
+            rivals: None,
             host,
             targets,
             node,
         };
-        if machine.host.booted.image != Image::UnitFails {
+        if machine.host.booted().image != Image::UnitFails {
             seen.active_units = units_to_check(&seen).to_vec();
         }
         seen
     }
 
     fn budget_refuses(&self, index: usize) -> bool {
-        self.machines[index].setup.stubborn == Some(Stubborn::Budget) || self.ails(index, OnMachine::BudgetRefuses)
+        self.machines[index].setup.stubborn == Some(Stubborn::Budget) || self.has_fault(index, OnMachine::BudgetRefuses)
     }
 
     pub fn act(&mut self, index: usize, fate: Fate) {
@@ -171,17 +174,17 @@ impl Cluster {
         let landed = match deed {
             Deed::WriteNode(ours) => lands && self.write_node(index, node, ours),
             Deed::Do(action) => match &**action {
-                Action::Host(action) => self.act_on_host(index, action, fate),
-                Action::Slot(slot, change) => lands && self.api.change_slot(&slot.id, change.clone(), now).is_ok(),
-                Action::PatchClaim(patch) => {
+                Effect::Host(action) => self.act_on_host(index, action, fate),
+                Effect::Slot(slot, change) => lands && self.api.change_slot(&slot.id, change.clone(), now).is_ok(),
+                Effect::PatchClaim(patch) => {
                     lands && claim.as_ref().is_some_and(|claim| self.api.patch_claim(claim, patch).is_ok())
                 }
-                Action::NoteWorkloads(slot, owners) => {
+                Effect::NoteWorkloads(slot, owners) => {
                     let all = slot.workloads.iter().cloned().chain(owners.iter().map(|it| self.baseline(it))).collect();
                     lands && self.api.change_slot(&slot.id, SlotChange::NoteWorkloads(all), now).is_ok()
                 }
-                Action::Evict(_) => self.evict(index, node, fate),
-                Action::ReadFinalizeLog { .. } => {
+                Effect::Evict(_) => self.evict(index, node, fate),
+                Effect::ReadFinalizeLog { .. } => {
                     self.agent(index).memory.finalize_log = Some(String::new());
                     true
                 }

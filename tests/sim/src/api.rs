@@ -2,22 +2,23 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use bootc_coordinator::{
-    Pool, World,
-    internal::{AgentPod, Cache},
-};
-use bootc_shared::{
-    api::{Id, Secret, View},
+use bootc_coordinator_rules::{Cache, World};
+use bootc_model::{
+    agent_pod::AgentPod,
     claim::Claim,
+    entry::Entry,
     names,
     node::Node,
+    object::{Id, View},
     owned::Field,
+    pool::Pool,
+    secret::Secret,
     slot::{Slot, SlotChange},
     stored::Stored,
-    targets::{Entry, TargetsConfigMap},
+    targets::TargetsConfigMap,
+    watch::Event,
 };
 use jiff::Timestamp;
-use kube::runtime::watcher::Event;
 use serde_json::Value;
 
 use crate::cluster::Unhashed;

@@ -6,8 +6,7 @@ use std::{
     time::Duration,
 };
 
-use bootc_coordinator::Pool;
-use bootc_shared::time::after;
+use bootc_model::{pool::Pool, time::after};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
@@ -42,7 +41,7 @@ pub struct Cluster {
     /// The second is a rival, which acts without regard to the first.
     pub coordinators: [Option<Arc<Coordinator>>; 2],
     /// The faults that last until they are healed, and since when.
-    pub ailments: Vec<(Fault, Timestamp)>,
+    pub active_faults: Vec<(Fault, Timestamp)>,
     pub faults: u32,
     pub operator: Operator,
     pub breach: Option<Breach>,
@@ -97,7 +96,7 @@ impl Cluster {
             pools: Vec::new(),
             machines: Vec::new(),
             coordinators: [None, None],
-            ailments: Vec::new(),
+            active_faults: Vec::new(),
             faults: 0,
             operator: Operator::default(),
             breach: None,
@@ -130,7 +129,7 @@ impl Cluster {
     }
 
     pub fn suffers(&self, fault: Fault) -> bool {
-        self.ailments.iter().any(|(ailment, _)| *ailment == fault)
+        self.active_faults.iter().any(|(active, _)| *active == fault)
     }
 
     /// Adds the moves that the daemons and the machines can make now.

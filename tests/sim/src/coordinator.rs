@@ -8,14 +8,13 @@ use std::{
     time::Duration,
 };
 
-use bootc_coordinator::{
-    Pool, World,
-    internal::{Health, Lookup, Memory, Resolved, Roster, Step, plan},
-};
-use bootc_shared::{
-    api::Secret,
+use bootc_coordinator_rules::{Lookup, Memory, QueryResult, Roster, Step, World, plan};
+use bootc_model::{
+    image::Resolved,
     names,
     node::Node,
+    pool::Pool,
+    secret::Secret,
     slot::{Slot, SlotChange},
     stored::Stored,
     targets::TargetsConfigMap,
@@ -47,7 +46,7 @@ pub struct Coordinator {
     pub lagging: Vec<Kind>,
     /// What is left of its plan, each step with the number of its chain. All rely on chain 0.
     steps: VecDeque<(usize, Step)>,
-    /// It has begun to carry its plan out, and looks at no news until that is done.
+    /// It has begun to carry its plan out, and looks at no change until that is done.
     begun: bool,
     pub wake: Option<Timestamp>,
     /// Its clock, less the true time, in seconds.
@@ -88,7 +87,7 @@ fn hash_step(step: &Step, state: &mut impl Hasher) {
         Step::ConfirmNode(node) => node.hash(state),
         Step::Excuse(slot, why) => (slot, why).hash(state),
         Step::ReadWorkloads { scope, baselines, .. } => (scope, baselines).hash(state),
-        Step::LookForWork { pool, trial, updated, .. } => (pool, trial, updated).hash(state),
+        Step::PollWork { pool, trial, updated, .. } => (pool, trial, updated).hash(state),
         Step::Free { slot, why } => (slot, why).hash(state),
         Step::StandIn { node, ours, .. } => (node, ours).hash(state),
     }
@@ -155,7 +154,7 @@ impl Cluster {
         let mut coordinator = Coordinator { wake: Some(Timestamp::MIN), ..Coordinator::default() };
         self.api.list_into(&mut coordinator.world);
         self.coordinators[index] = Some(Arc::new(coordinator));
-        self.ailments.retain(|(ailment, _)| !matches!(ailment, Fault::Coordinator(on, _) if *on == index));
+        self.active_faults.retain(|(active, _)| !matches!(active, Fault::Coordinator(on, _) if *on == index));
     }
 
     pub fn coordinator(&mut self, index: usize) -> &mut Coordinator {
@@ -191,9 +190,14 @@ impl Cluster {
             if plan.asks.is_empty() { plan.wake.map(|wake| skewed(wake, -this.skew)) } else { Some(Timestamp::MIN) };
         for (pool, query) in plan.asks {
             let firing = self.suffers(Fault::Pool(self.pool_index(&pool), OnPool::AlertFires));
-            this.world
-                .health
-                .insert(pool, Health { query, asked: now, problem: firing.then(|| "has results".to_owned()) });
+            this.world.health.insert(
+                pool,
+                QueryResult {
+                    query,
+                    asked: now,
+                    problem: firing.then(|| "The health.prometheus query has results".to_owned()),
+                },
+            );
         }
         let chains = std::iter::once(plan.first).chain(plan.chains.into_iter().map(|(_, steps)| steps));
         let chains = chains.enumerate().filter(|(chain, steps)| *chain == 0 || !steps.is_empty());
@@ -324,7 +328,7 @@ impl Cluster {
                     memory.note_workload(&scope, &baseline, found, now);
                 }
             }
-            Step::LookForWork { pool, trial, updated, .. } => {
+            Step::PollWork { pool, trial, updated, .. } => {
                 let found = Some(self.work_on(&updated)).filter(|_| fate == Fate::Normal).ok_or("no answer".to_owned());
                 memory.note_work(pool, trial, found, now);
             }
@@ -394,7 +398,7 @@ fn describe(step: &Step) -> String {
         Step::ConfirmNode(node) => format!("reads {}", node.name),
         Step::Excuse(slot, why) => format!("excuses {}: {why:?}", slot.name),
         Step::ReadWorkloads { scope, .. } => format!("reads the workloads of {scope}"),
-        Step::LookForWork { updated, .. } => format!("looks for a Ready pod on {updated:?}"),
+        Step::PollWork { updated, .. } => format!("looks for a Ready pod on {updated:?}"),
         Step::Free { slot, why } => format!("frees {} of {}: {why:?}", slot.id.name, slot.node_uid),
         Step::StandIn { node, why, .. } => format!("stands in for {}: {why}", node.id.name),
     }

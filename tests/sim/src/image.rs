@@ -1,6 +1,6 @@
 //! The images that exist, each known by the digit that its digest repeats.
 
-use bootc_shared::image::{Digest, PinnedImage};
+use bootc_model::image::{Digest, PinnedImage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Image {

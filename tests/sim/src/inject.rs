@@ -1,10 +1,11 @@
 //! What each fault does to the cluster, when it can happen, and how it ends.
 
-use bootc_coordinator::{Pool, internal::AgentPod};
-use bootc_shared::{
+use bootc_model::{
+    agent_pod::AgentPod,
     claim::{Claim, Expiry},
     names::{GATE_TAINT, TARGETS_CONFIG_MAP},
     owned::Field,
+    pool::Pool,
     record::Gate,
     slot::Slot,
     stored::{Stored, Unreadable},
@@ -60,7 +61,7 @@ impl Cluster {
         use OnMachine::*;
         let (machine, node) = (&self.machines[index], self.node(index));
         let (host, fields) = (&machine.host, &node.ours.fields);
-        let any = |faults: &[OnMachine]| faults.iter().any(|fault| self.ails(index, *fault));
+        let any = |faults: &[OnMachine]| faults.iter().any(|fault| self.has_fault(index, *fault));
         let at_hand = host.is_up() && host.power == Power::On;
         match fault {
             AgentCrashes | AgentStops => machine.agent.is_some(),
@@ -69,9 +70,9 @@ impl Cluster {
             NodeRecreated => {
                 at_hand
                     && !self
-                        .ailments
+                        .active_faults
                         .iter()
-                        .any(|(ailment, _)| matches!(ailment, Fault::Machine(on, _) if *on == index))
+                        .any(|(active, _)| matches!(active, Fault::Machine(on, _) if *on == index))
             }
             SlotDeleted => self.api.slots_of(node).next().is_some(),
             Uncordoned => fields.is_on(Field::Cordon),
@@ -79,10 +80,10 @@ impl Cluster {
             PodArrives => machine.pod.is_none(),
             RebootedByHand | KubeletStops => at_hand,
             RolledBackByHand => {
-                at_hand && node.update().is_none() && host.rollback.is_some_and(|back| !back.image.is_bad())
+                at_hand && node.operation().is_none() && host.rollback().is_some_and(|back| !back.image.is_bad())
             }
-            DiscardedByHand => at_hand && host.staged.is_some(),
-            UnlockedByHand => at_hand && host.locked && node.update().is_none(),
+            DiscardedByHand => at_hand && host.staged().is_some(),
+            UnlockedByHand => at_hand && host.locked() && node.operation().is_none(),
             PowerFails => host.power != Power::Off,
             PodBlocks => machine.pod.as_ref().is_none_or(|pod| pod.do_not_disrupt.is_none()),
             ClaimUnreadable => machine.setup.karpenter,
@@ -110,14 +111,14 @@ impl Cluster {
     pub fn inject(&mut self, fault: Fault) {
         self.note("FAULT", || format!("{fault:?}"));
         self.faults += 1;
-        self.ailments.extend(fault.lasts().then_some((fault, self.now)));
+        self.active_faults.extend(fault.lasts().then_some((fault, self.now)));
         self.witness_fault(fault);
         self.switch(fault, true);
     }
 
     pub fn heal(&mut self, fault: Fault) {
         self.note("HEALED", || format!("{fault:?}"));
-        self.ailments.retain(|(ailment, _)| *ailment != fault);
+        self.active_faults.retain(|(active, _)| *active != fault);
         self.switch(fault, false);
     }
 
@@ -135,9 +136,9 @@ impl Cluster {
             Fault::Rival if on => self.start_coordinator(1),
             Fault::Rival => {
                 self.coordinators = [self.coordinators[1].take(), None];
-                self.ailments.retain(|(ailment, _)| !matches!(ailment, Fault::Coordinator(0, _)));
-                for (ailment, _) in &mut self.ailments {
-                    if let Fault::Coordinator(index, _) = ailment {
+                self.active_faults.retain(|(active, _)| !matches!(active, Fault::Coordinator(0, _)));
+                for (active, _) in &mut self.active_faults {
+                    if let Fault::Coordinator(index, _) = active {
                         *index = 0;
                     }
                 }
@@ -184,11 +185,11 @@ impl Cluster {
             }
             RebootedByHand => self.go_down(index, true),
             RolledBackByHand => {
-                self.machine(index).host.queue_rollback();
+                self.machine(index).host.model.queue_rollback();
                 self.go_down(index, true);
             }
-            DiscardedByHand => self.machine(index).host.discard(),
-            UnlockedByHand => self.machine(index).host.locked = false,
+            DiscardedByHand => self.machine(index).host.model.discard(),
+            UnlockedByHand => self.machine(index).host.model.set_lock(false),
             Retried => {
                 let value = Some(self.faults.to_string());
                 self.edit_node(index, |node| node.retry = value);
@@ -203,7 +204,7 @@ impl Cluster {
             AgentStops => {
                 self.api.edit(name, |pod: &mut AgentPod| pod.ready = !on);
                 self.witness_absence(index);
-                self.tend_agent(index);
+                self.supervise_agent(index);
             }
             KubeletStops if on => self.fall_silent(index),
             KubeletStops => self.schedule(index, Chore::PostStatus, 1),
@@ -211,7 +212,7 @@ impl Cluster {
             PowerFails => self.schedule(index, Chore::ComeUp, 3),
             PullsFail | BootcHangs | BudgetRefuses | ClaimUnreadable => {}
             VolumeSticks => {
-                let volume = on.then(|| bootc_shared::node::Volume { name: "data".into(), mounted: false });
+                let volume = on.then(|| bootc_model::node::Volume { name: "data".into(), mounted: false });
                 self.edit_node(index, |node| node.volumes = Vec::from_iter(volume))
             }
             RecordDamaged => {

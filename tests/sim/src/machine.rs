@@ -2,17 +2,20 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use bootc_agent::internal::Arming;
-use bootc_coordinator::internal::AgentPod;
-use bootc_shared::{
+use bootc_agent_rules::host::Arming;
+use bootc_model::{
+    agent_pod::AgentPod,
     claim::Claim,
+    image::digest_in,
     labels::Labels,
     names::GATE_TAINT,
     node::{ClaimRef, Node, Ours, Taint},
     owned::Field,
     pod::{Controller, Pod},
     record::Record,
+    report::Report,
     stored::Stored,
+    subject::Subject,
     time::after,
 };
 use jiff::Timestamp;
@@ -103,7 +106,7 @@ impl Cluster {
         self.api.edit(&self.machines[index].name, change);
     }
 
-    pub fn ails(&self, index: usize, fault: OnMachine) -> bool {
+    pub fn has_fault(&self, index: usize, fault: OnMachine) -> bool {
         self.suffers(Fault::Machine(index, fault))
     }
 
@@ -141,7 +144,7 @@ impl Cluster {
 
     /// The machine is terminated, and a fresh one joins at the gate under its name.
     pub fn replace_machine(&mut self, index: usize) {
-        self.ailments.retain(|(ailment, _)| !matches!(ailment, Fault::Machine(on, _) if *on == index));
+        self.active_faults.retain(|(active, _)| !matches!(active, Fault::Machine(on, _) if *on == index));
         let now = self.now;
         let machine = self.machine(index);
         (machine.host, machine.agent, machine.chores) = (Host::new(now), None, BTreeMap::new());
@@ -185,19 +188,19 @@ impl Cluster {
         };
         let node = self.with_status(index, node);
         self.api.create(node).ok();
-        self.api.create(AgentPod { id, node: name.clone(), ready: !self.ails(index, OnMachine::AgentStops) }).ok();
+        self.api.create(AgentPod { id, node: name.clone(), ready: !self.has_fault(index, OnMachine::AgentStops) }).ok();
         self.witness_absence(index);
         self.start_pod(index);
-        self.tend_agent(index);
+        self.supervise_agent(index);
     }
 
     fn with_status(&self, index: usize, mut node: Node) -> Node {
         let host = &self.machines[index].host;
-        let posts = host.is_up() && host.booted.image.runs_pods() && !self.ails(index, OnMachine::KubeletStops);
-        node.ready = posts && host.booted.image != Image::NeverReady;
+        let posts = host.is_up() && host.booted().image.runs_pods() && !self.has_fault(index, OnMachine::KubeletStops);
+        node.ready = posts && host.booted().image != Image::NeverReady;
         if posts {
-            (node.boot_id, node.heartbeat) = (host.boot_id(), Some(host.started()));
-            let broken = if host.booted.image == Image::UnitFails { "True" } else { "False" };
+            (node.boot_id, node.heartbeat) = (host.boot_id(), host.started());
+            let broken = if host.booted().image == Image::UnitFails { "True" } else { "False" };
             node.conditions = [(CONDITION, broken)].into_iter().collect();
         }
         node
@@ -218,7 +221,7 @@ impl Cluster {
         machine.chores.retain(|chore, _| matches!(chore, Chore::WriteOff | Chore::EndPod | Chore::AnswerHook));
         self.fall_silent(index);
         self.start_pod(index);
-        self.tend_agent(index);
+        self.supervise_agent(index);
         if clean {
             self.schedule(index, Chore::ComeUp, 3);
         }
@@ -229,13 +232,13 @@ impl Cluster {
         let machine = self.machine(index);
         machine.host.come_up(now);
         machine.chores.remove(&Chore::WriteOff);
-        let (image, pool) = (machine.host.booted.image, machine.setup.pool);
+        let (image, pool) = (machine.host.booted().image, machine.setup.pool);
         let timeout = self.setup().pools[pool].spec["rollout"]["rebootTimeoutSeconds"].as_u64().unwrap_or(1200);
         if image != Image::NoBoot && self.machines[index].host.is_watched(timeout as u32) {
             self.schedule_in(index, Chore::Watchdog, Duration::from_secs(timeout));
         }
         // With no timeout nothing gives up on a bad image, and a node that falls back onto one is never Ready again.
-        let fell_back = self.node(index).update().is_some_and(|update| update.from == *image.digest());
+        let fell_back = self.node(index).operation().is_some_and(|update| update.from == *image.digest());
         if !image.runs_pods() || (image.fails_verification() && (timeout == 0 || fell_back)) {
             self.schedule_in(index, Chore::WriteOff, self.setup().write_off);
         }
@@ -243,15 +246,15 @@ impl Cluster {
             self.schedule(index, Chore::PostStatus, 1);
             self.start_pod(index);
         }
-        self.tend_agent(index);
+        self.supervise_agent(index);
     }
 
     pub fn do_chore(&mut self, index: usize, chore: Chore) {
         self.machine(index).chores.remove(&chore);
         match chore {
             Chore::EndPull => {
-                let fails = self.ails(index, OnMachine::PullsFail);
-                self.machine(index).host.end_pull(fails);
+                let fails = self.has_fault(index, OnMachine::PullsFail);
+                self.machine(index).host.model.end_pull(fails.then_some("no space left on device"));
             }
             Chore::GoDown => self.go_down(index, true),
             Chore::ComeUp => self.come_up(index),
@@ -266,23 +269,26 @@ impl Cluster {
                 self.reschedule_pod(index);
             }
             Chore::AnswerHook => self.edit_node(index, |node| {
-                let asked = node.ours.report.message.as_ref().and_then(|text| text.rsplit_once('/')?.1.split_once('='));
-                node.ours.hooks.extend(asked.and_then(|(hook, digest)| Some((hook.to_owned(), digest.parse().ok()?))));
+                let Report { subject, desired_image, .. } = node.ours.report.clone();
+                if let Some((Subject::Hook { name }, digest)) = subject.zip(desired_image.and_then(|it| digest_in(&it)))
+                {
+                    node.ours.hooks.insert(name, digest);
+                }
             }),
             Chore::Watchdog => {
                 let host = &mut self.machine(index).host;
-                if host.watchdog.armed.as_ref().is_some_and(|armed| *armed != Arming::spent())
+                if host.model.state.watchdog.armed.as_ref().is_some_and(|armed| *armed != Arming::spent())
                     && host.power == Power::On
                 {
-                    host.queue_rollback();
-                    (host.watchdog.armed, host.power) = (Some(Arming::spent()), Power::Stopping);
+                    host.model.queue_rollback();
+                    (host.model.state.watchdog.armed, host.power) = (Some(Arming::spent()), Power::Stopping);
                     self.schedule(index, Chore::GoDown, 1);
                 }
             }
             Chore::WriteOff => self.replace_machine(index),
         }
         let (name, host) = (self.machines[index].name.clone(), &self.machines[index].host);
-        let (power, image, ready) = (host.power, host.booted.image, self.node(index).ready);
+        let (power, image, ready) = (host.power, host.booted().image, self.node(index).ready);
         self.note(name, || format!("{chore:?} ({power:?}, on {image:?}, Ready: {ready})"));
         self.wake_agent(index);
     }
@@ -290,7 +296,7 @@ impl Cluster {
     /// The workload comes back as soon as the node lets it.
     pub fn reschedule_pod(&mut self, index: usize) {
         let node = self.node(index);
-        let shut = node.ours.fields.is_on(Field::Cordon) || (node.ours.tainted && node.update().is_some());
+        let shut = node.ours.fields.is_on(Field::Cordon) || (node.ours.tainted && node.operation().is_some());
         if self.machines[index].pod.is_none() && !shut {
             self.place_pod(index, self.machines[index].workload());
         }

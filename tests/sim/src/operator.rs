@@ -1,7 +1,6 @@
 //! The person who minds the rollout once the faults have stopped, and who does only what the manual says.
 
-use bootc_coordinator::Pool;
-use bootc_shared::{report::Phase, time::after};
+use bootc_model::{pool::Pool, report::Phase, time::after};
 use jiff::Timestamp;
 
 use crate::{
@@ -32,7 +31,7 @@ impl Cluster {
     }
 
     pub fn operator_is_due(&self) -> bool {
-        self.ailments.is_empty() && self.operator.next_look.is_some_and(|look| look <= self.now)
+        self.active_faults.is_empty() && self.operator.next_look.is_some_and(|look| look <= self.now)
     }
 
     pub fn operate(&mut self) {
@@ -59,10 +58,11 @@ impl Cluster {
         }
         let members = self.machines.iter().enumerate().filter(|(_, machine)| machine.setup.pool == index);
         // A node that is broken in mid-update takes a fixed image by itself.
-        let says_failed = members.filter(|(index, _)| self.node(*index).update().is_none()).any(|(index, machine)| {
-            let report = &self.node(index).ours.report;
-            report.phase == Some(Phase::Failed) || (image.is_bad() && machine.host.booted.image == image)
-        });
+        let says_failed =
+            members.filter(|(index, _)| self.node(*index).operation().is_none()).any(|(index, machine)| {
+                let report = &self.node(index).ours.report;
+                report.phase == Some(Phase::Failed) || (image.is_bad() && machine.host.booted().image == image)
+            });
         let failed = says_failed || pool.status.halt_reason.is_some() || !pool.status.failures.is_empty();
         let unapproved = pool.status.conditions.iter().any(|condition| condition.reason == "WaitingForApproval");
         let fix = [Image::C, Image::D, Image::B]

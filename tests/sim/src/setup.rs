@@ -2,9 +2,7 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use bootc_agent::internal as agent;
-use bootc_coordinator::internal as coordinator;
-use clap::Parser;
+use bootc_model::time::parse_duration;
 use serde_json::{Value, json};
 
 use crate::image::Image;
@@ -13,8 +11,8 @@ use crate::image::Image;
 pub struct Setup {
     pub machines: Vec<MachineSetup>,
     pub pools: Vec<PoolSetup>,
-    pub agent: agent::Timers,
-    pub coordinator: coordinator::Timers,
+    pub agent: bootc_agent_rules::Timers,
+    pub coordinator: bootc_coordinator_rules::Timers,
     /// Timers fire on multiples of this, which is late but never early.
     pub quantum: Duration,
     /// How long the operator takes to notice that a pool needs help.
@@ -33,8 +31,8 @@ impl Setup {
         static EMPTY: LazyLock<Setup> = LazyLock::new(|| Setup {
             machines: Vec::new(),
             pools: Vec::new(),
-            agent: agent::Flags::parse_from(["bootc-agent", "--node-name=n"]).timers,
-            coordinator: coordinator::Flags::parse_from(["bootc-coordinator"]).timers,
+            agent: Default::default(),
+            coordinator: Default::default(),
             quantum: Duration::from_secs(1),
             reaction: Duration::ZERO,
             write_off: Duration::from_secs(3600),
@@ -139,5 +137,5 @@ impl PoolSetup {
 
 /// A duration of a spec, if it is set.
 pub fn seconds(duration: &Value) -> Option<i64> {
-    Some(bootc_shared::daemon::duration(duration.as_str()?).ok()?.as_secs() as i64)
+    Some(parse_duration(duration.as_str()?).ok()?.as_secs() as i64)
 }

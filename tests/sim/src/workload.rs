@@ -1,7 +1,7 @@
 //! Each pool's workload: one pod on each of its machines, which only that machine can run.
 
-use bootc_coordinator::internal::Work;
-use bootc_shared::workload::{Baseline, Standing, Workload};
+use bootc_coordinator_rules::Work;
+use bootc_model::workload::{Baseline, Standing, Workload};
 
 use crate::{cluster::Cluster, image::Image, machine::Machine, setup::pool_name};
 
@@ -46,7 +46,8 @@ impl Cluster {
     /// The pod gets as far as the image lets it.
     pub fn start_pod(&mut self, index: usize) {
         let (serve, host) = (self.setup().pods_serve, &self.machines[index].host);
-        let (runs, crashes) = (host.is_up() && host.booted.image.runs_pods(), host.booted.image == Image::CrashesPods);
+        let (runs, crashes) =
+            (host.is_up() && host.booted().image.runs_pods(), host.booted().image == Image::CrashesPods);
         if serve && let Some(pod) = &mut self.machine(index).pod {
             (pod.ready, pod.crashing) = (runs && !crashes, runs && crashes);
         }

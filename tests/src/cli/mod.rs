@@ -35,6 +35,8 @@ enum Command {
     Host(InDir<request::Host>),
     /// Stop or start the coordinator
     Coordinator(InDir<request::Coordinator>),
+    /// Swap the agents and the coordinator for those in a directory
+    Daemons(InDir<request::Daemons>),
 }
 
 #[derive(Args)]
@@ -54,6 +56,7 @@ impl Cli {
             Command::Join(InDir { dir, args }) => (dir, Request::Join(args)),
             Command::Host(InDir { dir, args }) => (dir, Request::Host(args)),
             Command::Coordinator(InDir { dir, args }) => (dir, Request::Coordinator(args)),
+            Command::Daemons(InDir { dir, args }) => (dir, Request::Daemons(args)),
         };
         if let Some(output) = control::send(&dir, &request)? {
             writeln!(std::io::stdout(), "{}", output.trim_end())?;

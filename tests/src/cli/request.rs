@@ -1,5 +1,7 @@
 //! The commands that a running testbed carries out.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,7 @@ pub enum Request {
     Join(Join),
     Host(Host),
     Coordinator(Coordinator),
+    Daemons(Daemons),
 }
 
 impl Request {
@@ -22,6 +25,7 @@ impl Request {
             Self::Join(join) => join.add_node(testbed).await.map(|()| None),
             Self::Host(host) => host.act(testbed).await,
             Self::Coordinator(coordinator) => coordinator.act(testbed).await.map(|()| None),
+            Self::Daemons(daemons) => testbed.swap_daemons(&daemons.from).await.map(|()| None),
         }
     }
 }
@@ -154,4 +158,12 @@ impl Coordinator {
             CoordinatorAction::Start => testbed.coordinator().start().await.map(drop),
         }
     }
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub struct Daemons {
+    /// The directory that has bootc-agent and bootc-coordinator
+    // Made absolute here, since the testbed has another working directory.
+    #[arg(value_name = "DIR", value_parser = |dir: &str| std::path::absolute(dir))]
+    from: PathBuf,
 }

@@ -32,6 +32,9 @@ pub struct Up {
     /// Let Karpenter remove its nodes once they have been empty or not Ready for 10 s
     #[arg(long, requires = "karpenter")]
     disrupt: bool,
+    /// Run the bootc-agent and the bootc-coordinator that are in this directory
+    #[arg(long, value_name = "DIR")]
+    daemons: Option<PathBuf>,
 }
 
 impl Up {
@@ -66,6 +69,7 @@ impl Up {
             dir: Some(dir),
             zones: self.zones.into(),
             karpenter: self.karpenter,
+            daemons: self.daemons,
             ..Options::with_nodes(self.nodes.into())
         })
         .await?;

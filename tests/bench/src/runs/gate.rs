@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use bootc_shared::time::between;
+use bootc_model::time::between;
 use jiff::Timestamp;
 use serde_json::json;
 use testbed::GATE_TAINT;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use bootc_shared::daemon::Readiness;
+use bootc_daemon::Readiness;
 use kube::Client;
 use tokio::{task::JoinSet, time::sleep};
 
@@ -47,7 +47,7 @@ pub async fn run(site: &Site<'_>, nodes: &[(Seat, Host)], figures: &Figures) -> 
         let (flags, client, host, ready) =
             (seat.flags(), logging(&shared, index, &log), host.clone(), Readiness::default());
         readiness.push(ready.clone());
-        agents.spawn_local(async move { bootc_agent::internal::run(&flags, client, host, ready).await });
+        agents.spawn_local(async move { bootc_agent::run(&flags, client, host, ready).await });
         if index % 100 == 99 {
             api::until("agents to start", async || Ok(watching() >= (index - 99) * WATCHES)).await?;
         }

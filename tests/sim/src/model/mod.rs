@@ -16,9 +16,8 @@ use std::{
     time::Duration,
 };
 
-use bootc_agent::internal::{Action, HostAction};
-use bootc_shared::{report::Phase, time::after};
-pub use scenario::{Scenario, scenarios};
+use bootc_agent_rules::{Effect, host::HostAction};
+use bootc_model::{report::Phase, time::after};
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use crate::{
@@ -27,6 +26,8 @@ use crate::{
     cluster::{Cluster, Move},
     fault::Fault,
 };
+
+pub use scenario::{Scenario, scenarios};
 
 /// No rollout here needs more than a tenth of this.
 const LONGEST: Duration = Duration::from_secs(50_000);
@@ -96,16 +97,16 @@ impl Check {
         }
         let repeats = cluster.machines.iter().any(|machine| machine.slots > MOST_SLOTS)
             || cluster.coordinators.iter().flatten().any(|it| it.backlog() > MOST_EVENTS);
-        if cluster.ailments.is_empty() || !repeats {
+        if cluster.active_faults.is_empty() || !repeats {
             cluster.work(moves);
-            let patient = cluster.ailments.iter().all(|(_, since)| cluster.now < after(*since, LONGEST_FAULT));
+            let patient = cluster.active_faults.iter().all(|(_, since)| cluster.now < after(*since, LONGEST_FAULT));
             if moves.is_empty() && cluster.operator_is_due() {
                 moves.push(Move::Operate);
             } else if moves.is_empty() && patient && cluster.next_timer().is_some() {
                 moves.push(Move::Tick);
             }
         }
-        moves.extend(cluster.ailments.iter().map(|(fault, _)| Move::Heal(*fault)));
+        moves.extend(cluster.active_faults.iter().map(|(fault, _)| Move::Heal(*fault)));
     }
 
     /// Makes the moves that go with the one before, and notices a dead end.
@@ -151,8 +152,8 @@ fn goes_at_once(cluster: &Cluster, step: Move) -> bool {
     match step {
         Move::Decide(index) => pending(index).is_none(),
         Move::Act(index) => pending(index).is_some_and(|pending| match &pending.deed {
-            Deed::WriteNode(ours) => ours.report.phase == Some(Phase::Staging) && pending.node.update().is_none(),
-            Deed::Do(action) => matches!(&**action, Action::Host(action)
+            Deed::WriteNode(ours) => ours.report.phase == Some(Phase::Staging) && pending.node.operation().is_none(),
+            Deed::Do(action) => matches!(&**action, Effect::Host(action)
                 if !matches!(action, HostAction::Unlock { .. } | HostAction::Reboot { .. } | HostAction::RollBack { .. })),
         }),
         Move::Plan(_) => true,
@@ -182,7 +183,7 @@ impl Model for Check {
         let mut cluster = before.cluster.clone();
         self.step(&mut cluster, step);
         let fingerprint = fingerprint::of(&cluster);
-        if before.cluster.ailments.is_empty() && !matches!(step, Move::Inject(_)) {
+        if before.cluster.active_faults.is_empty() && !matches!(step, Move::Inject(_)) {
             self.edges.lock().expect("no thread panics with the lock").push((before.fingerprint, fingerprint));
         }
         Some(State { cluster, fingerprint })

@@ -1,15 +1,19 @@
 //! What an agent may do to its node.
 
-use bootc_agent::internal::{Action, Freshness, HostAction, UpdateTimer};
-use bootc_shared::{
+use bootc_agent_rules::{
+    Effect, Freshness,
+    host::{HostAction, UpdateTimer},
+};
+use bootc_model::{
+    entry::{Entry, Hold, Retreat},
     image::Target,
     node::{Node, Ours},
+    operation::{Operation, Stage},
     owned::{Field, Fields},
     pod::Controller,
-    record::{Gate, Stage, Update},
+    record::Gate,
     report::Phase,
     slot::{Lane, Outcome, SlotChange},
-    targets::{Entry, Hold, Retreat},
 };
 
 use super::Promise::{self, *};
@@ -31,7 +35,7 @@ enum Disruption {
     Reboot,
 }
 
-fn is_committed(update: Option<&Update>) -> bool {
+fn is_committed(update: Option<&Operation>) -> bool {
     update.is_some_and(|update| match update.stage {
         Stage::Protecting | Stage::Draining => false,
         Stage::Restoring { outcome, .. } => outcome == Outcome::Updated,
@@ -40,17 +44,18 @@ fn is_committed(update: Option<&Update>) -> bool {
 }
 
 fn disruption(node: &Node, deed: &Deed) -> Option<Disruption> {
-    let drains = |ours: &Ours| ours.update().is_some_and(|it| it.stage == Stage::Draining && it.lane == Lane::Update);
-    let commits = |ours: &Ours| ours.update().is_some_and(|it| matches!(it.stage, Stage::Committed { .. }));
+    let drains =
+        |ours: &Ours| ours.operation().is_some_and(|it| it.stage == Stage::Draining && it.lane == Lane::Update);
+    let commits = |ours: &Ours| ours.operation().is_some_and(|it| matches!(it.stage, Stage::Committed { .. }));
     match deed {
-        Deed::WriteNode(ours) if commits(ours) && !is_committed(node.update()) => Some(Disruption::Commit),
+        Deed::WriteNode(ours) if commits(ours) && !is_committed(node.operation()) => Some(Disruption::Commit),
         Deed::WriteNode(ours) => {
             let cordons = ours.fields.is_on(Field::Cordon) && !node.ours.fields.is_on(Field::Cordon);
             (cordons || (drains(ours) && !drains(&node.ours))).then_some(Disruption::Cordon)
         }
         Deed::Do(action) => match **action {
-            Action::Evict(_) => Some(Disruption::Eviction),
-            Action::Host(HostAction::Unlock { .. } | HostAction::RollBack { .. } | HostAction::Reboot { .. }) => {
+            Effect::Evict(_) => Some(Disruption::Eviction),
+            Effect::Host(HostAction::Unlock { .. } | HostAction::RollBack { .. } | HostAction::Reboot { .. }) => {
                 Some(Disruption::Reboot)
             }
             _ => None,
@@ -61,11 +66,11 @@ fn disruption(node: &Node, deed: &Deed) -> Option<Disruption> {
 fn least_freshness(node: &Node, deed: &Deed) -> Freshness {
     let action = if let Deed::Do(action) = deed { Some(&**action) } else { None };
     match (action, disruption(node, deed)) {
-        (Some(Action::Host(HostAction::Unlock { .. })), _) => Freshness::Read,
-        (Some(Action::Host(HostAction::Reboot { .. })), _) | (_, Some(Disruption::Commit)) => {
+        (Some(Effect::Host(HostAction::Unlock { .. })), _) => Freshness::Read,
+        (Some(Effect::Host(HostAction::Reboot { .. })), _) | (_, Some(Disruption::Commit)) => {
             Freshness::ReadWithRecentPods
         }
-        (Some(Action::Slot(_, SlotChange::Fence)), _) | (_, Some(Disruption::Eviction | Disruption::Reboot)) => {
+        (Some(Effect::Slot(_, SlotChange::Fence)), _) | (_, Some(Disruption::Eviction | Disruption::Reboot)) => {
             Freshness::ReadWithPods
         }
         (_, Some(Disruption::Cordon)) => Freshness::ReadWithCachedPods,
@@ -103,10 +108,10 @@ impl Cluster {
                 }
                 faults.push((P1, reads >= least_freshness(&node, deed), "it would act on old reads"));
                 let host = &self.machines[index].host;
-                let stages = matches!(deed, Deed::Do(it) if matches!(**it, Action::Host(HostAction::Pull { .. })));
+                let stages = matches!(deed, Deed::Do(it) if matches!(**it, Effect::Host(HostAction::Pull { .. })));
                 faults.push((
                     P7,
-                    !stages || host.update_timer == UpdateTimer::Held,
+                    !stages || host.model.state.update_timer == UpdateTimer::Held,
                     "it stages while bootc's timer is free",
                 ));
                 if let Deed::WriteNode(ours) = deed {
@@ -131,17 +136,17 @@ impl Cluster {
     }
 
     fn is_signalled(&self, index: usize) -> bool {
-        [OnMachine::Signalled, OnMachine::Disrupted, OnMachine::Expires].into_iter().any(|it| self.ails(index, it))
+        [OnMachine::Signalled, OnMachine::Disrupted, OnMachine::Expires].into_iter().any(|it| self.has_fault(index, it))
     }
 
     fn judge_rest(&self, index: usize, node: &Node, checks: &mut Checks) {
         let (machine, host) = (&self.machines[index], &self.machines[index].host);
-        let able = machine.agent.as_ref().is_some_and(|agent| agent.memory.setback.is_none())
-            && ![OnMachine::BootcHangs, OnMachine::RecordDamaged].into_iter().any(|it| self.ails(index, it));
-        let exposed = host.staged.is_some() && !host.locked && node.update().is_none();
+        let able = machine.agent.as_ref().is_some_and(|agent| agent.memory.host_retry.is_none())
+            && ![OnMachine::BootcHangs, OnMachine::RecordDamaged].into_iter().any(|it| self.has_fault(index, it));
+        let exposed = host.staged().is_some() && !host.locked() && node.operation().is_none();
         checks.push((P7, !(able && exposed), "the agent rests while its staged image is unlocked"));
         let overdue =
-            node.update().is_none() && node.ours.fields != machine.witness.on_node && !self.soaks(index, node);
+            node.operation().is_none() && node.ours.fields != machine.witness.on_node && !self.soaks(index, node);
         let informed = self.api.targets.values().any(|map| map.targets.present().is_some());
         checks.push((P5, !(able && informed && overdue), "the agent rests protected, and is no canary"));
     }
@@ -149,8 +154,8 @@ impl Cluster {
     /// Whether the node runs a target that is on trial.
     fn soaks(&self, index: usize, node: &Node) -> bool {
         let entry = self.pool_of(node).and_then(|(_, entry)| entry);
-        let member = ![OnMachine::LeavesPool, OnMachine::Contested].into_iter().any(|it| self.ails(index, it));
-        let booted = self.machines[index].host.booted.image;
+        let member = ![OnMachine::LeavesPool, OnMachine::Contested].into_iter().any(|it| self.has_fault(index, it));
+        let booted = self.machines[index].host.booted().image;
         member && !node.skip && entry.is_some_and(|entry| entry.on_trial && is(&entry.target, booted))
     }
 
@@ -163,7 +168,7 @@ impl Cluster {
 
     fn judge_disruption(&self, index: usize, node: &Node, disruption: Disruption, checks: &mut Checks) {
         let machine = &self.machines[index];
-        let (Some(update), Some((pool, entry))) = (node.update(), self.pool_of(node)) else {
+        let (Some(update), Some((pool, entry))) = (node.operation(), self.pool_of(node)) else {
             return checks.push((P1, false, "no update is on record"));
         };
         let (committed, gated) = (is_committed(Some(update)), machine.witness.at_gate);
@@ -212,7 +217,7 @@ impl Cluster {
                 P13,
                 committed
                     || !entry
-                        .is_some_and(|it| is_paused_on_good(it) && is(&it.previous_good, machine.host.booted.image)),
+                        .is_some_and(|it| is_paused_on_good(it) && is(&it.previous_good, machine.host.booted().image)),
                 "the image is paused, and it runs a good one",
             ),
             (
@@ -235,10 +240,12 @@ impl Cluster {
             checks.push((Policy, node.ours.fields.is_on(Field::Cordon) && empty, "it is not cordoned and empty"));
         }
         if disruption == Disruption::Commit {
-            let next = if update.by_rollback { machine.host.rollback } else { machine.host.staged };
+            let next = if update.by_rollback { machine.host.rollback() } else { machine.host.staged() };
             let staged = next.filter(|staged| staged.image == image);
             let signed = staged.is_some_and(|staged| staged.signed || spec["image"]["requireSignature"] != true);
-            let excess = self.pools.iter().any(|pool| pool.witness.excess.contains(&update.slot_uid));
+            let excess = self.pools.iter().any(|pool| {
+                self.api.slots_of(node).any(|slot| update.id.is_of(slot) && pool.witness.excess.contains(&slot.id.uid))
+            });
             checks.extend([
                 (Policy, machine.host.power == Power::On, "its host is shutting down already"),
                 (Policy, signed, "the image is not staged as the pool asks"),
@@ -250,7 +257,7 @@ impl Cluster {
 
     fn judge_write(&self, index: usize, node: &Node, ours: &Ours, checks: &mut Checks) {
         let (machine, host) = (&self.machines[index], &self.machines[index].host);
-        let (before, after) = (node.update(), ours.update());
+        let (before, after) = (node.operation(), ours.operation());
         let ready = node.ready && node.boot_id == host.boot_id();
         let pool = ours.record.present().and_then(|record| record.pool_uid.as_deref());
 
@@ -258,7 +265,7 @@ impl Cluster {
             let selecting = self.pools.iter().filter(|pool| node.labels.get(&pool.name).is_some());
             let mut entries = selecting.filter_map(|pool| self.api.entry(&pool.name));
             let accepted = entries.any(|entry| {
-                let runs = |target: &Option<Target>| is(target, host.booted.image);
+                let runs = |target: &Option<Target>| is(target, host.booted().image);
                 let join = &self.setup().pools[self.pool_index(&entry.name)].spec["join"];
                 // The agent counts from the whole second.
                 let waited = self.clock(index).duration_since(machine.witness.joined).as_secs() + 1;
@@ -288,7 +295,7 @@ impl Cluster {
             !lifts || rescued || !(cordoned || after.is_some()),
             "it lifts its protection before it is restored",
         ));
-        let verified = ours.report.phase == Some(Phase::UpToDate) && !self.ails(index, OnMachine::BootcHangs);
+        let verified = ours.report.phase == Some(Phase::UpToDate) && !self.has_fault(index, OnMachine::BootcHangs);
         let updated = ours.record.present().and_then(|it| Some(it.ended.as_ref()?.outcome)) == Some(Outcome::Updated);
         checks.push((P4, !(lifts && verified && updated && self.soaks(index, node)), "a canary lifts its protection"));
 
@@ -305,15 +312,15 @@ impl Cluster {
         let image = Image::of(&before.to);
         match outcome {
             Some(Outcome::Declined) => {
-                checks.push((P1, host.staged.is_none_or(|it| it.image != image), "it takes a commit back"))
+                checks.push((P1, host.staged().is_none_or(|it| it.image != image), "it takes a commit back"))
             }
             Some(Outcome::Updated) => {
                 let spec = pool.map(|pool| &self.setup().pools[self.pool_index(pool)].spec);
-                let posted = ready && node.heartbeat == Some(host.started());
+                let posted = ready && node.heartbeat == host.started();
                 checks.extend([
                     (
                         Policy,
-                        host.booted.image == image && !image.fails_verification(),
+                        host.booted().image == image && !image.fails_verification(),
                         "it is verified on the wrong image, or a bad one",
                     ),
                     (Policy, posted, "it is verified on a Ready from before its reboot"),
@@ -339,7 +346,7 @@ impl Cluster {
         let (node, witness) = (self.node(index).clone(), &self.machines[index].witness);
         let kept =
             |theirs: &Fields, now: &Fields| Field::ALL.iter().all(|field| !theirs.is_on(*field) || now.is_on(*field));
-        let at_rest = node.update().is_none() && !self.ails(index, OnMachine::RecordDamaged);
+        let at_rest = node.operation().is_none() && !self.has_fault(index, OnMachine::RecordDamaged);
         let on_node = kept(&witness.on_node, &node.ours.fields) && (!at_rest || self.is_given_back(index, &node));
         let on_claim = self.api.claim_of(&node).is_none_or(|claim| {
             kept(&witness.on_claim, &claim.fields)
@@ -356,8 +363,8 @@ impl Cluster {
 
     pub fn witness_shutdown(&mut self, index: usize, clean: bool) {
         let (node, host) = (self.node(index).clone(), &self.machines[index].host);
-        let applies = host.staged.filter(|_| clean && !host.locked).map(|staged| staged.image);
-        let Some((image, update)) = applies.filter(|image| image.fails_verification()).zip(node.update()) else {
+        let applies = host.staged().filter(|_| clean && !host.locked()).map(|staged| staged.image);
+        let Some((image, update)) = applies.filter(|image| image.fails_verification()).zip(node.operation()) else {
             return;
         };
         let (pool, excused) = (self.pool_index(&update.pool), self.is_signalled(index));
@@ -367,7 +374,7 @@ impl Cluster {
                 .entry(&update.pool)
                 .is_some_and(|it| it.retry == self.api.pools.get(&update.pool).and_then(|pool| pool.retry.clone()))
         {
-            let member = ![OnMachine::LeavesPool, OnMachine::Contested].into_iter().any(|it| self.ails(index, it));
+            let member = ![OnMachine::LeavesPool, OnMachine::Contested].into_iter().any(|it| self.has_fault(index, it));
             self.machine(index).witness.tried = Some(image).filter(|_| member);
             if member && !excused && self.api.slots_of(&node).any(|slot| slot.fenced && slot.excused.is_none()) {
                 self.pools[pool].witness.victims.insert(node.id.uid.clone());

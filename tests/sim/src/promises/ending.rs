@@ -1,11 +1,7 @@
 //! How a run must end: with every node that can be updated on its target, and then with nothing left.
 
-use bootc_agent::internal::{Unit, UpdateTimer};
-use bootc_shared::{
-    node::Ours,
-    report::{Phase, Reason},
-    stored::Stored,
-};
+use bootc_agent_rules::host::{Unit, UpdateTimer};
+use bootc_model::{cause::Reason, node::Ours, report::Phase, stored::Stored};
 
 use super::Promise;
 use crate::{cluster::Cluster, setup::Stubborn};
@@ -21,7 +17,7 @@ impl Cluster {
         let short = short && members().any(|(_, it)| !matches!(it.setup.stubborn, None | Some(Stubborn::Skipped)));
         let behind = members().filter(|(_, machine)| machine.setup.stubborn.is_none()).find(|(index, machine)| {
             let node = self.node(*index);
-            machine.host.booted.image != image
+            machine.host.booted().image != image
                 || node.ours.report.phase != Some(Phase::UpToDate)
                 || node.ours.tainted
                 || if short { !self.is_given_back(*index, node) } else { node.ours.fields != machine.witness.on_node }
@@ -31,7 +27,10 @@ impl Cluster {
             let report = &self.node(index).ours.report;
             return Some(format!(
                 "{} is on {:?}, and says {:?}: {:?}",
-                machine.name, machine.host.booted.image, report.phase, report.message
+                machine.name,
+                machine.host.booted().image,
+                report.phase,
+                report.message
             ));
         }
         let held_up = members().any(|(_, machine)| !matches!(machine.setup.stubborn, None | Some(Stubborn::Skipped)));
@@ -61,12 +60,12 @@ impl Cluster {
             let on_claim = api
                 .claim_of(node)
                 .is_some_and(|claim| claim.record != Stored::Absent || claim.fields != witness.on_claim);
-            let on_host = host.staged.is_some()
-                || host.staging != Stored::Absent
-                || host.pull != Unit::Absent
-                || host.auth.runtime.is_some()
-                || host.update_timer != UpdateTimer::Free
-                || host.watchdog.present;
+            let on_host = host.staged().is_some()
+                || host.model.state.staging != Stored::Absent
+                || host.model.state.pull != Unit::Absent
+                || host.model.state.auth.runtime.is_some()
+                || host.model.state.update_timer != UpdateTimer::Free
+                || host.model.state.watchdog.present;
             let place =
                 [(node.ours != clean, "Node"), (on_claim, "claim"), (on_host && machine.agent.is_some(), "host")]
                     .into_iter()

@@ -2,18 +2,16 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use bootc_coordinator::{
-    Pool, World,
-    internal::{Plan, Step},
-};
-use bootc_shared::{
+use bootc_coordinator_rules::{Plan, Step, World};
+use bootc_model::{
+    cause::Reason,
     node::{Node, Ours},
     owned::Field,
-    report::{Phase, Reason},
+    pool::{Halt, Pool},
+    report::Phase,
     slot::{Lane, Offer, Slot},
     time::after,
 };
-
 use jiff::Timestamp;
 
 use super::Promise::*;
@@ -31,7 +29,7 @@ pub(super) fn is_signalled(world: &World, node: &Node) -> bool {
 
 fn is_updating(node: &Node) -> bool {
     matches!(node.ours.report.phase, Some(Phase::Draining | Phase::Rebooting | Phase::Verifying))
-        || node.update().is_some()
+        || node.operation().is_some()
 }
 
 impl Cluster {
@@ -140,8 +138,8 @@ impl Cluster {
         if slot.renewed.is_none() || node.id.uid != slot.node_uid || !pool_stands {
             return;
         }
-        let restored = match node.update() {
-            Some(update) => update.slot_uid != slot.id.uid,
+        let restored = match node.operation() {
+            Some(update) => !update.id.is_of(slot),
             None => node.record().is_none() || self.is_given_back(index, &node),
         };
         self.require(P3, restored && slot.outcome.is_some(), || {
@@ -181,7 +179,7 @@ impl Cluster {
             let runs_target =
                 |node: &Node| node.ours.report.booted_digest().map(|it| it.to_string()) == new.target_digest;
             let disproved = failure.reason.ends_with("TimedOut")
-                && seen.chain([&**node]).any(|it| it.update().is_none() && runs_target(it));
+                && seen.chain([&**node]).any(|it| it.operation().is_none() && runs_target(it));
             let lapsed = new.deployed_digest == new.target_digest && node.id.uid != failure.uid && !failure.joining;
             self.require(P8, retried || disproved || lapsed, || {
                 format!("{} forgets the failure of {}", pool.id.name, failure.uid)
@@ -196,7 +194,7 @@ impl Cluster {
         }
         let left = &mut self.pools[index].witness.left_halted;
         let returns = new.target_digest.as_ref().is_some_and(|digest| left.remove(digest));
-        let halted = old.halt_reason.as_ref().is_some_and(|why| !why.contains("bootc.dev/rejected"));
+        let halted = old.halt_reason.as_ref().is_some_and(|why| *why != Halt::Rejected);
         left.extend(old.target_digest.clone().filter(|_| halted && old.observed_retry == new.observed_retry));
         self.require(P13, !returns || new.halt_reason.is_some(), || {
             format!("a halted digest is the target of {} again, and is not halted", pool.id.name)
@@ -208,7 +206,7 @@ impl Cluster {
         let present = node.ready && world.agents.iter().any(|pod| pod.node == *name && pod.ready);
         self.require(P4, !present, || format!("the coordinator stands in for {name}, whose agent is there"));
         let pool_stands =
-            node.update().and_then(|update| world.pools.get(&update.pool)).is_some_and(|pool| !pool.deleting);
+            node.operation().and_then(|update| world.pools.get(&update.pool)).is_some_and(|pool| !pool.deleting);
         let (timers, machine) = (&self.setup().coordinator, &self.machines[Machine::index(name)]);
         let grace = timers.agent_gone_after.max(if pool_stands { timers.rescue_grace } else { Duration::ZERO });
         let waited = machine.witness.first_absent.is_some_and(|since| after(since, grace) <= self.now);

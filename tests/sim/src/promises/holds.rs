@@ -1,11 +1,9 @@
 //! What keeps a coordinator from granting slots for a pool's target, read from the spec itself.
 
-use bootc_coordinator::{
-    Pool, World,
-    internal::{Plan, Step},
-};
-use bootc_shared::{
+use bootc_coordinator_rules::{Plan, Step, World};
+use bootc_model::{
     image::Target,
+    pool::Pool,
     slot::{Lane, Offer},
 };
 use jiff::Timestamp;
@@ -51,7 +49,7 @@ impl Cluster {
             });
             (tried.count() + offers.len()) as u64
         };
-        let mut verified = world.nodes.iter().filter(|node| node.ready && node.update().is_none());
+        let mut verified = world.nodes.iter().filter(|node| node.ready && node.operation().is_none());
         let was_tried =
             verified.any(|it| it.labels.get(name).is_some() && it.ours.report.booted_digest().as_ref() == digest);
         let soaked = status.canary.as_ref().is_some_and(|canary| canary.passed);

@@ -11,7 +11,7 @@ mod recovery;
 
 use std::collections::BTreeSet;
 
-use bootc_shared::owned::Fields;
+use bootc_model::owned::Fields;
 use jiff::Timestamp;
 
 use crate::{
@@ -123,7 +123,7 @@ impl Cluster {
     }
 
     pub fn witness_absence(&mut self, index: usize) {
-        if !self.node(index).ready || self.ails(index, OnMachine::AgentStops) {
+        if !self.node(index).ready || self.has_fault(index, OnMachine::AgentStops) {
             let now = self.now;
             self.machine(index).witness.first_absent.get_or_insert(now);
         }

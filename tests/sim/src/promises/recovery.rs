@@ -1,6 +1,6 @@
 //! What is owed to the workloads that a drain moves.
 
-use bootc_shared::{
+use bootc_model::{
     slot::{Outcome, Slot},
     workload::Standing,
 };

@@ -5,12 +5,12 @@ use std::time::Duration;
 use rand::{RngExt, seq::IndexedRandom};
 use serde_json::{Value, json};
 
-use super::Dice;
 use crate::{
     cluster::Cluster,
     fault::{Fault, OnCoordinator, OnMachine, OnPool},
     image::Image,
     setup::{CONDITION, Cap, MachineSetup, PoolSetup, Setup, Stubborn, UNIT, ZONE, pool_name},
+    soak::Dice,
 };
 
 fn pick<T: Clone>(dice: &mut Dice, from: &[T]) -> T {
@@ -205,6 +205,6 @@ impl Menu {
 /// Mostly a node that is in an update, where faults matter most.
 fn victim(dice: &mut Dice, cluster: &Cluster) -> usize {
     let all = 0..cluster.machines.len();
-    let busy: Vec<_> = all.clone().filter(|index| cluster.node(*index).update().is_some()).collect();
+    let busy: Vec<_> = all.clone().filter(|index| cluster.node(*index).operation().is_some()).collect();
     busy.choose(dice).copied().filter(|_| dice.random_ratio(3, 4)).unwrap_or_else(|| dice.random_range(all))
 }

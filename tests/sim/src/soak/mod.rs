@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use bootc_shared::time::after;
+use bootc_model::time::after;
 use jiff::Timestamp;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus, seq::IndexedRandom};
 
@@ -30,7 +30,7 @@ type Dice = Xoshiro256PlusPlus;
 const LONGEST: Duration = Duration::from_secs(60 * 24 * 3600);
 const MOVES_PER_NODE: u64 = 100_000;
 /// Two coordinators can undo each other's writes without time passing, so a fault also ends after this many moves.
-const MOVES_PER_AILMENT: u64 = 3000;
+const MOVES_PER_FAULT: u64 = 3000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
@@ -120,7 +120,7 @@ struct Run {
     faults_left: u32,
     /// A fault comes once in so many moves.
     calm: u32,
-    /// For each ailment, the time and the move at which it ends.
+    /// For each lasting fault, the time and the move at which it ends.
     cures: Vec<(Fault, Timestamp, u64)>,
     tally: Tally,
 }
@@ -161,12 +161,12 @@ impl Run {
     fn next(&mut self, moves: &mut Vec<Move>) -> Option<Move> {
         let cluster = &mut self.cluster;
         self.cures.retain(|(fault, ..)| cluster.suffers(*fault));
-        for (fault, since) in &cluster.ailments {
+        for (fault, since) in &cluster.active_faults {
             if self.cures.iter().all(|(other, ..)| other != fault) {
                 self.cures.push((
                     *fault,
                     after(*since, draw::span(&mut self.dice)),
-                    self.tally.moves + MOVES_PER_AILMENT,
+                    self.tally.moves + MOVES_PER_FAULT,
                 ));
             }
         }

@@ -1,0 +1,18 @@
+//! The BootcNodePool: as it is on the wire, and as we understand it.
+
+mod halt;
+mod schema;
+mod settings;
+mod spec;
+mod status;
+mod validation;
+mod view;
+
+pub use halt::Halt;
+pub use schema::IntOrString;
+pub use settings::{Canary, Cap, DEFAULT_RECOVERY_TIMEOUT, Query, Settings};
+pub use spec::{
+    BootcNodePool, DrainMode, OnDrainTimeout, PrometheusSpec, SecretRef, UnmanagedPods, WantedCondition, WindowSpec,
+};
+pub use status::{CanaryStatus, DegradedWorkload, EarlierHalt, NodeFailure, PoolCondition, PoolStatus, RolloutId};
+pub use view::Pool;

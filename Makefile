@@ -21,7 +21,7 @@ build:
 karpenter:
 	tests/karpenter/build.sh
 
-# SCENARIO=bad-image runs the other one.
+# SCENARIO=bad-image and SCENARIO=refused-image run the others.
 demo: build karpenter
 	$(CARGO) run --locked --quiet --bin demo -- $(SCENARIO)
 

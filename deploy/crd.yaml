@@ -252,6 +252,41 @@ spec:
                     description: Hosts pull with their container policy enforced.
                     nullable: true
                     type: boolean
+                  verify:
+                    description: >-
+                      A new digest needs a cosign signature by any one of these before nodes hear of
+                      it.
+                    items:
+                      properties:
+                        keyless:
+                          description: An identity that Sigstore's certificate authority has vouched for.
+                          nullable: true
+                          properties:
+                            issuer:
+                              description: The OIDC issuer, exactly.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            subjectRegExp:
+                              description: >-
+                                A regular expression for the certificate's subject. It must start with ^; end
+                                it with $ or a slash.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                          required:
+                          - issuer
+                          - subjectRegExp
+                          type: object
+                        publicKey:
+                          description: The text of cosign.pub.
+                          maxLength: 8192
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 16
+                    nullable: true
+                    type: array
                 required:
                 - ref
                 type: object
@@ -551,6 +586,127 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              change:
+                description: What the newest digest changes.
+                nullable: true
+                properties:
+                  architecture:
+                    description: The platform that was compared.
+                    nullable: true
+                    type: string
+                  fromCreated:
+                    format: date-time
+                    nullable: true
+                    type: string
+                  fromDigest:
+                    description: The good image that nodes come from, if the pool knows one.
+                    nullable: true
+                    type: string
+                  fromKernel:
+                    nullable: true
+                    type: string
+                  fromVersion:
+                    nullable: true
+                    type: string
+                  packages:
+                    description: In a pool's status, each list has its first 20.
+                    nullable: true
+                    properties:
+                      added:
+                        default: []
+                        items:
+                          properties:
+                            from:
+                              nullable: true
+                              type: string
+                            name:
+                              type: string
+                            to:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      addedCount:
+                        default: 0
+                        format: int64
+                        type: integer
+                      changed:
+                        default: []
+                        items:
+                          properties:
+                            from:
+                              nullable: true
+                              type: string
+                            name:
+                              type: string
+                            to:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      changedCount:
+                        default: 0
+                        format: int64
+                        type: integer
+                      removed:
+                        default: []
+                        items:
+                          properties:
+                            from:
+                              nullable: true
+                              type: string
+                            name:
+                              type: string
+                            to:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      removedCount:
+                        default: 0
+                        format: int64
+                        type: integer
+                      source:
+                        default: ""
+                        description: SBOM or rechunk.
+                        type: string
+                    type: object
+                  packagesUnknown:
+                    description: Why there are no packages.
+                    nullable: true
+                    type: string
+                  pullBytes:
+                    default: 0
+                    description: "What each node downloads: the layers that it does not have."
+                    format: int64
+                    type: integer
+                  toCreated:
+                    format: date-time
+                    nullable: true
+                    type: string
+                  toDigest:
+                    description: The target, or the digest that was refused.
+                    type: string
+                  toKernel:
+                    nullable: true
+                    type: string
+                  toVersion:
+                    nullable: true
+                    type: string
+                  totalBytes:
+                    default: 0
+                    description: All layers of the new image.
+                    format: int64
+                    type: integer
+                required:
+                - toDigest
+                type: object
               conditions:
                 description: UpToDate, Degraded, Ready, Reconciling and Stalled.
                 items:
@@ -691,6 +847,13 @@ spec:
                   - uid
                   type: object
                 type: array
+              goodDigests:
+                description: >-
+                  The last 50 digests that were good or deployed here. A tag may move back to one
+                  without approval.
+                items:
+                  type: string
+                type: array
               haltReason:
                 description: >-
                   Why the target digest is halted. It stays until the digest changes or someone
@@ -729,6 +892,27 @@ spec:
                 description: The good image before that one.
                 nullable: true
                 type: string
+              refused:
+                description: The digest that the ref points at, if it failed a check.
+                nullable: true
+                properties:
+                  check:
+                    description: Bootable, Architecture, Kubelet, Signature or Downgrade.
+                    type: string
+                  digest:
+                    type: string
+                  message:
+                    description: What is wrong, and what would clear it.
+                    type: string
+                  ref:
+                    description: The image.ref that it came from.
+                    type: string
+                required:
+                - check
+                - digest
+                - message
+                - ref
+                type: object
               rolloutId:
                 description: >-
                   Counts the pool's rollouts. A digest that becomes the target again begins a new
@@ -755,6 +939,21 @@ spec:
                 description: Those on their way to it.
                 format: int32
                 type: integer
+              verified:
+                description: Which of the pool's digests have a signature that image.verify accepts.
+                nullable: true
+                properties:
+                  digests:
+                    items:
+                      type: string
+                    type: array
+                  signers:
+                    description: A hash of image.verify as it was then.
+                    type: string
+                required:
+                - digests
+                - signers
+                type: object
               waitingFor:
                 description: What holds the rollout up or slows it, most important first.
                 items:

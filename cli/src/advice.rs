@@ -35,12 +35,13 @@ pub fn remedy(
         | Expired
         | Terminated
         | ExpiresSoon
+        | ImageUnverified
         | Other(_) => return None,
 
         Paused => format!("kubectl bootc resume {pool}"),
         WaitingForApproval => format!("kubectl bootc approve {pool}"),
         ImageTooYoung | OutsideWindow | WaitingForSpread | WaitingForCanary => format!("kubectl bootc expedite {pool}"),
-        RolloutHalted | NodeLost | CanaryUnhealthy | WorkloadsNotRecovered => {
+        RolloutHalted | NodeLost | CanaryUnhealthy | WorkloadsNotRecovered | KubeletSkew => {
             format!("kubectl bootc retry pool/{pool}")
         }
         BootedOldImage | BootedOtherImage | RolledBack | VerificationTimedOut | DrainTimedOut | Uncordoned
@@ -48,6 +49,7 @@ pub fn remedy(
             format!("kubectl bootc retry node/{name}")
         }
         RebootTimedOut => format!("kubectl bootc release {name}"),
+        ImageRefused => format!("kubectl bootc diff {pool}"),
         Skipped => format!("kubectl bootc unskip {name}"),
         NotBootcHost | LayeredPackages | BootcTooOld | PlatformMissing => format!("kubectl bootc skip {name}"),
         WaitingForPools | BudgetUsed | ControlPlaneBusy | NodeDegraded | NodesDeferred | NodesDown | SlotOverdue => {

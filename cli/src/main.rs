@@ -4,6 +4,7 @@ mod advice;
 mod annotate;
 mod cleanup;
 mod cluster;
+mod diff;
 mod doctor;
 mod exit;
 mod find;
@@ -32,8 +33,8 @@ const EXIT_CODES: &str = "Exit codes:
   0  done
   1  an error
   2  a mistake on the command line
-  3  a halt (wait), an invalid spec (wait, plan), a missing image (plan),
-     or a failed check (doctor)
+  3  a halt (wait), an invalid spec or a refused image (wait, plan),
+     a missing image (plan), or a failed check (doctor)
   4  the time ran out (wait)
 
 Examples:
@@ -47,7 +48,7 @@ Examples:
 struct Flags {
     #[command(subcommand)]
     command: Command,
-    /// The format of status, why, plan and doctor
+    /// The format of status, why, plan, diff and doctor
     #[arg(short, long, global = true, value_enum)]
     output: Option<Format>,
     #[command(flatten)]
@@ -59,6 +60,7 @@ enum Command {
     Status(status::Flags),
     Why(why::Flags),
     Plan(plan::Flags),
+    Diff(diff::Flags),
     Wait(wait::Flags),
     #[command(flatten)]
     Annotate(Verb),
@@ -90,6 +92,7 @@ async fn run(Flags { command, output, cluster }: Flags) -> anyhow::Result<Exit> 
         Command::Status(flags) => status::run(&connect().await?, &flags, output).await?,
         Command::Why(flags) => why::run(&connect().await?, &flags, output).await?,
         Command::Plan(flags) => return plan::run(&connect().await?, &flags, output).await,
+        Command::Diff(flags) => diff::run(&cluster, &flags, output).await?,
         Command::Wait(flags) => return wait::run(&connect().await?, &flags).await,
         Command::Annotate(verb) => verbs::run(&connect().await?, &verb).await?,
         Command::Release(flags) => release::run(&connect().await?, &flags).await?,

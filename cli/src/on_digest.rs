@@ -1,20 +1,20 @@
 //! The commands that judge a digest: `approve`, `expedite`, `reject` and `unreject`.
 
 use anyhow::{Context, bail, ensure};
-use bootc_k8s::Objects;
+use bootc_k8s::{Apis, Objects};
 use bootc_model::{
     image::{Digest, ImageRef, digest_in},
     names,
-    pool::Pool,
+    pool::{Pool, PoolStatus},
 };
 use serde_json::json;
 
-use crate::{annotate::annotate, output::say, registry};
+use crate::{annotate::annotate, diff, output::say, registry};
 
 #[derive(clap::Args)]
 pub struct OnDigest {
     pub pool: String,
-    /// As sha256:… [default: the pool's target, unless its tag has moved on]
+    /// As sha256:… [default: the pool's target or its waiting downgrade, unless its tag has moved on]
     #[arg(value_parser = parse_digest)]
     digest: Option<Digest>,
 }
@@ -25,17 +25,19 @@ pub fn parse_digest(text: &str) -> Result<Digest, &'static str> {
 
 impl OnDigest {
     /// Writes the annotation `key`, and says that it has `done` so.
-    pub async fn write(&self, pools: &Objects<Pool>, pool: &Pool, key: &str, done: &str) -> anyhow::Result<()> {
+    pub async fn write(&self, apis: &Apis, pool: &Pool, key: &str, done: &str) -> anyhow::Result<()> {
+        let pools = &apis.pools;
         let (name, image) = (&self.pool, pool.settings.as_ref().ok().map(|settings| &settings.image));
         // A status that lags an edit still names the old target.
-        let target = pool.status.target_digest.as_ref().filter(|_| pool.status.observed_generation == pool.generation);
-        let target = target.and_then(|digest| digest_in(digest));
+        let status = Some(&pool.status).filter(|status| status.observed_generation == pool.generation);
+        let downgrade = status.and_then(PoolStatus::downgrade).filter(|_| key == names::APPROVED);
+        let target = downgrade.or_else(|| digest_in(status?.target_digest.as_ref()?));
         let digest = self.digest.as_ref().or(target.as_ref());
         let digest = digest.with_context(|| format!("pool {name} has no target yet; give a digest"))?;
 
         let mut unchecked = None;
         if let Some(tag) = image.filter(|image| self.digest.is_none() && image.digest.is_none()) {
-            match registry::resolve(tag).await {
+            match registry::locate(tag).await {
                 Ok(now) if now.digest != *digest => bail!(
                     "the tag of pool {name} has moved to {}, and its target is still {}; give the digest that you mean",
                     described(image, &now.digest).await,
@@ -52,6 +54,11 @@ impl OnDigest {
         }
         let caveat = if target.as_ref() == Some(digest) { "" } else { ", which is not its target now" };
         say(format!("pool/{name}: {done} {}{caveat}", described(image.filter(|_| unchecked.is_none()), digest).await));
+        if key == names::APPROVED {
+            let nodes = apis.nodes.list().await.unwrap_or_default();
+            let change = diff::towards(pool, digest, nodes.iter()).await;
+            say(change.as_ref().map_or(format!("{}.", diff::UNKNOWN), diff::summary));
+        }
         unchecked.inspect(|why| say(format!("Whether its tag has moved on was not checked: {why}.")));
         Ok(())
     }

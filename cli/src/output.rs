@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bootc_model::text::{one_line, some_of};
+use bootc_model::text::{is_deceptive, one_line, some_of};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -51,7 +51,7 @@ pub fn say(line: impl AsRef<str>) {
 
 pub fn format(report: &impl Render, format: Option<Format>) -> anyhow::Result<String> {
     // JSON and YAML escape most control characters, but not all that a terminal obeys.
-    let harmless = |text: String| text.chars().filter(|c| *c == '\n' || !c.is_control()).collect();
+    let harmless = |text: String| text.chars().filter(|c| *c == '\n' || !is_deceptive(*c)).collect();
     Ok(match format {
         Some(Format::Json) => harmless(serde_json::to_string_pretty(report)? + "\n"),
         Some(Format::Yaml) => harmless(serde_saphyr::to_string(report)?),

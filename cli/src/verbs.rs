@@ -19,7 +19,7 @@ pub enum Verb {
     /// Ends a pause
     #[command(after_help = "Examples:\n  kubectl bootc resume workers")]
     Resume { pool: String },
-    /// Approves a digest for a pool with `approval: Manual`
+    /// Approves a digest for a pool with `approval: Manual`, or a downgrade
     #[command(after_help = "Examples:\n  kubectl bootc approve workers")]
     Approve(OnDigest),
     /// Halts a digest, and sends the nodes that run it back to the last good image
@@ -54,7 +54,7 @@ pub async fn run(cluster: &Cluster, verb: &Verb) -> anyhow::Result<()> {
     let apis = &cluster.apis;
     let pools = apis.pools.list().await?;
     let pool = |name: &str| by_name("pool", name, &pools);
-    let judge = async |flags: &OnDigest, key, done| flags.write(&apis.pools, pool(&flags.pool)?, key, done).await;
+    let judge = async |flags: &OnDigest, key, done| flags.write(apis, pool(&flags.pool)?, key, done).await;
     match verb {
         Verb::Pause { pool: name } => {
             annotate(&apis.pools, pool(name)?, names::PAUSED, Some("true")).await?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bootc_model::{
     cause::Reason,
-    pool::{Halt, Pool},
+    pool::{Ground, Halt, Pool},
     record::is_new_retry,
     time::parse_duration,
 };
@@ -80,9 +80,12 @@ pub fn outcome(pool: &Pool) -> Option<Exit> {
     if reason("Degraded") == Some(Reason::StatusUnreadable) {
         return Some(Exit::Trouble);
     }
+    // A signature or an approval may yet come.
+    let refused = pool.status.refused.as_ref().map(|it| !matches!(it.check, Ground::Signature | Ground::Downgrade));
     let trouble = reason("Degraded") == Some(Reason::InvalidSpec)
+        || refused == Some(true)
         || reason("Stalled") == Some(Reason::NodeDegraded)
         || pool.status.halt_reason.is_some();
-    let done = reason("UpToDate").is_some();
+    let done = reason("UpToDate").is_some() && refused.is_none();
     (is_current(pool) && (trouble || done)).then_some(if trouble { Exit::Trouble } else { Exit::Done })
 }

@@ -172,11 +172,11 @@ impl Asker<'_> {
                 .target_digest
                 .as_ref()
                 .filter(|_| cause.reason == Reason::RolloutHalted && pool.is_rejected());
+            let unreject = rejected.map(|digest| format!("kubectl bootc unreject {name} {digest}"));
+            let older = pool.status.downgrade().filter(|_| cause.reason == Reason::ImageRefused);
+            let approve = older.map(|digest| format!("kubectl bootc approve {name} {digest}"));
             let hold = self.hold(cause, name, None);
-            Hold {
-                command: rejected.map(|digest| format!("kubectl bootc unreject {name} {digest}")).or(hold.command),
-                ..hold
-            }
+            Hold { command: unreject.or(approve).or(hold.command), ..hold }
         }));
         if pool.paused_by_annotation {
             stops.push(self.hold(

@@ -5,8 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use bootc_coordinator_rules::Timers;
 use bootc_daemon::CommonFlags;
 use bootc_model::time::parse_period;
-use bootc_registry::Mirror;
+use bootc_registry::{Helper, Mirror};
 use clap::ArgAction;
+
+use crate::verify;
 
 /// Resolves each BootcNodePool's image, and hands out the slots in which nodes update.
 #[derive(Debug, clap::Parser)]
@@ -68,6 +70,12 @@ pub struct RegistryFlags {
     /// Where tags are looked up instead, such as `registry.example=mirror.example/cache`; hosts follow their own registries.conf
     #[arg(long, env = "BOOTC_REGISTRY_MIRRORS", value_delimiter = ',', value_name = "FROM=TO")]
     pub registry_mirrors: Vec<Mirror>,
+    /// Docker credential helpers, for pools whose Secret has no login, such as `registry.example=ecr-login`
+    #[arg(long, env = "BOOTC_CREDENTIAL_HELPERS", value_delimiter = ',', value_name = "REGISTRY=HELPER")]
+    pub credential_helpers: Vec<Helper>,
+    /// Sigstore's trusted_root.json, for keyless signatures [default: the public instance's, as of this release]
+    #[arg(long, env = "BOOTC_SIGSTORE_TRUSTED_ROOT", value_parser = verify::trusted_root, value_name = "PATH")]
+    pub sigstore_trusted_root: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]

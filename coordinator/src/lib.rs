@@ -4,6 +4,7 @@
 
 mod crd;
 mod flags;
+mod images;
 mod leader;
 mod lookups;
 mod outage;
@@ -12,6 +13,7 @@ mod prometheus;
 mod run;
 mod session;
 mod telemetry;
+mod verify;
 mod write;
 
 use std::process::ExitCode;

@@ -1,53 +1,61 @@
-//! What pools refer to outside themselves: their Secrets, what their tags point at, and their health queries.
+//! What pools refer to outside themselves: their Secrets, their images, and their health queries.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use bootc_coordinator_rules::{Input, Lookup, QueryResult, World};
-use bootc_daemon::jitter;
-use bootc_k8s::Objects;
+use bootc_coordinator_rules::{Comparison, Input, QueryResult, World};
+use bootc_k8s::{Objects, release};
 use bootc_model::{
-    image::{ImageRef, Login, PullSecret},
+    image::PullSecret,
     pool::{Query, SecretRef},
     secret::Secret,
-    time::{after, doubled, whole_seconds},
     watch::Event,
 };
-use bootc_registry::{Registry, mirrored};
 use futures::{
-    Stream, StreamExt,
+    StreamExt,
     stream::{AbortHandle, BoxStream, SelectAll},
 };
 use jiff::Timestamp;
 use kube::Client;
 
-use crate::{flags::Flags, prometheus::Prometheus};
+use crate::{
+    flags::Flags,
+    images::{Access, Images, Question},
+    prometheus::Prometheus,
+};
 
 const SECRET_KEY: &str = ".dockerconfigjson";
 /// The copies of all pools share one Secret of 1 MiB.
 const LARGEST_SECRET: usize = 32 << 10;
-const FIRST_RETRY: Duration = Duration::from_secs(2);
+/// Less than a node takes to update, so that no kubelet is held to an API server that has since been upgraded.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Clone, PartialEq)]
-struct Question {
-    image: ImageRef,
-    login: Option<Login>,
-}
-
-/// One stream of inputs for each Secret and each pool's image.
+/// One stream of inputs for each Secret, each pool's image, and each comparison that is wanted.
 pub struct Lookups<'a> {
     client: Client,
     flags: &'a Flags,
-    registry: Registry,
+    registries: Images<'a>,
     prometheus: Prometheus,
     secrets: BTreeMap<SecretRef, AbortHandle>,
     images: BTreeMap<String, (Question, AbortHandle)>,
+    comparisons: BTreeMap<String, ((Comparison, Access), AbortHandle)>,
 }
 
 impl<'a> Lookups<'a> {
     pub fn new(client: &Client, flags: &'a Flags) -> Self {
-        let registry = Registry::new(flags.registry.registry_timeout, flags.registry.allow_insecure_registry);
-        let prometheus = Prometheus::new(flags.timers.health_check_interval);
-        Self { client: client.clone(), flags, registry, prometheus, secrets: BTreeMap::new(), images: BTreeMap::new() }
+        let (registries, prometheus) =
+            (Images::new(&flags.registry), Prometheus::new(flags.timers.health_check_interval));
+        let (secrets, images, comparisons) = Default::default();
+        Self { client: client.clone(), flags, registries, prometheus, secrets, images, comparisons }
+    }
+
+    pub fn api_server(&self) -> BoxStream<'static, Input> {
+        let answers = futures::stream::unfold((self.client.clone(), Duration::ZERO), async |(client, wait)| {
+            tokio::time::sleep(wait).await;
+            let answer = release(&client).await;
+            let wait = if answer.is_ok() { RELEASE_INTERVAL } else { RELEASE_INTERVAL / 6 };
+            Some((Input::ApiServer(answer), (client, wait)))
+        });
+        answers.boxed()
     }
 
     /// Starts and ends streams to match the pools, and drops answers to questions that have changed.
@@ -57,15 +65,8 @@ impl<'a> Lookups<'a> {
             inputs.push(stream.boxed());
             handle
         };
-        let pools = || {
-            world
-                .pools
-                .iter()
-                .filter(|pool| !pool.deleting)
-                .filter_map(|pool| Some((&pool.id.uid, pool.settings.as_ref().ok()?)))
-        };
-
-        let named: Vec<_> = pools().filter_map(|(_, settings)| settings.pull_secret.as_ref()).collect();
+        let pools = world.pools.iter().filter(|pool| !pool.deleting);
+        let named = Vec::from_iter(pools.filter_map(|pool| pool.settings.as_ref().ok()?.pull_secret.as_ref()));
         for (secret, handle) in self.secrets.extract_if(.., |secret, _| !named.contains(&secret)) {
             handle.abort();
             world.secrets.remove(&secret);
@@ -76,23 +77,45 @@ impl<'a> Lookups<'a> {
             }
         }
 
-        let questions = pools().filter_map(|(uid, settings)| {
-            let image = mirrored(&settings.image, &self.flags.registry.registry_mirrors);
-            let login = match &settings.pull_secret {
-                Some(secret) => world.secrets.get(secret)?.as_ref().ok()?.login_for(&image).cloned(),
+        // A pool whose Secret has not been read asks nothing.
+        let asking = world.pools.iter().filter(|pool| !pool.deleting).filter_map(|pool| {
+            let settings = pool.settings.as_ref().ok()?;
+            let secret = match &settings.pull_secret {
+                Some(secret) => Some(world.secrets.get(secret)?.as_ref().ok()?),
                 None => None,
             };
-            Some((uid, Question { image, login }))
+            let question =
+                Question { access: self.registries.access(&settings.image, secret), signers: settings.signers.clone() };
+            let comparison = Comparison::wanted(pool).map(|wanted| (wanted, question.access.clone()));
+            Some((&pool.id.uid, (pool, secret, question, comparison)))
         });
-        let questions: BTreeMap<_, _> = questions.collect();
-        for (uid, (_, handle)) in self.images.extract_if(.., |uid, (asked, _)| questions.get(uid) != Some(asked)) {
+        let asking = BTreeMap::from_iter(asking);
+        for (uid, (_, handle)) in
+            self.images.extract_if(.., |uid, (asked, _)| asking.get(uid).is_none_or(|now| now.2 != *asked))
+        {
             handle.abort();
             world.lookups.remove(&uid);
         }
-        for (uid, question) in questions {
+        let is_over =
+            |uid: &String, (asked, _): &mut (_, _)| asking.get(uid).and_then(|now| now.3.as_ref()) != Some(asked);
+        for (uid, (_, handle)) in self.comparisons.extract_if(.., is_over) {
+            handle.abort();
+            world.changes.remove(&uid);
+        }
+        for (uid, (pool, secret, question, comparison)) in asking {
             if !self.images.contains_key(uid) {
-                let handle = start(self.resolve(uid.clone(), question.clone()).boxed());
+                let (answers, pool) = (self.registries.follow(question.clone()), uid.clone());
+                let handle = start(answers.map(move |lookup| Input::Lookup(pool.clone(), lookup)).boxed());
                 self.images.insert(uid.clone(), (question, handle));
+            }
+            if let Some(asked) = comparison.filter(|_| !self.comparisons.contains_key(uid)) {
+                let (answer, pool) = (
+                    self.registries.compare(&asked.0, asked.0.on_nodes(pool, world.nodes.iter()), secret),
+                    uid.clone(),
+                );
+                let input = async move { Some(Input::Compared(pool, Box::new(answer.await?))) };
+                let handle = start(futures::stream::once(input).filter_map(std::future::ready).boxed());
+                self.comparisons.insert(uid.clone(), (asked, handle));
             }
         }
     }
@@ -140,41 +163,6 @@ impl<'a> Lookups<'a> {
             Input::Secret(secret, content)
         };
         contents.map(to_input).boxed()
-    }
-
-    /// Asks at once, and then on schedule. What a digest holds cannot change, so one answer is enough for it.
-    fn resolve(&self, pool_uid: String, question: Question) -> impl Stream<Item = Input> + use<> {
-        let interval = self.flags.registry.tag_resolution_interval;
-        let state = (self.registry.clone(), question, Lookup::default(), 0_u32, Some(Duration::ZERO));
-        let lookups = futures::stream::unfold(state, move |(registry, question, last, failures, wait)| async move {
-            tokio::time::sleep(wait?).await;
-            // A task of its own, so that its deadline is not spent while the loop is busy writing.
-            let asking = (registry.clone(), question.clone(), last.resolved.clone());
-            let answer = tokio::spawn(async move {
-                asking.0.resolve(&asking.1.image, asking.1.login.as_ref(), asking.2.as_ref()).await
-            });
-            let (resolved, error, failures, wait) =
-                match answer.await.unwrap_or_else(|error| Err(error.to_string().into())) {
-                    Ok(resolved) => (Some(resolved), None, 0, question.image.digest.is_none().then_some(interval)),
-                    Err(error) => {
-                        let failures = failures.saturating_add(1);
-                        let wait = jitter(doubled(FIRST_RETRY, failures).min(interval))
-                            .max(error.retry_after.unwrap_or_default());
-                        (last.resolved, Some(error.message), failures, Some(wait))
-                    }
-                };
-            if let Some(error) = error.as_ref().filter(|_| error != last.error) {
-                tracing::warn!(
-                    registry = question.image.registry,
-                    repository = question.image.path,
-                    "lookup failed: {error}"
-                );
-            }
-            let lookup =
-                Lookup { resolved, error, next: wait.map(|wait| whole_seconds(after(Timestamp::now(), wait))) };
-            Some((lookup.clone(), (registry, question, lookup, failures, wait)))
-        });
-        lookups.map(move |lookup| Input::Lookup(pool_uid.clone(), lookup))
     }
 }
 

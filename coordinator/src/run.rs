@@ -94,6 +94,7 @@ async fn follow(mut leader: Leader<'_>) {
     let mut lookups = Lookups::new(&leader.writer.apis.client, leader.flags);
     let watches = leader.writer.apis.watches(leader.readiness);
     let mut inputs = futures::stream::select_all(watches.into_iter().map(|watch| watch.map(Input::Watch).boxed()));
+    inputs.push(lookups.api_server());
     let (mut wake, mut rested) = (None, Instant::now());
     loop {
         tokio::select! {
@@ -147,7 +148,7 @@ impl Leader<'_> {
                 self.writer.transitions.extend(of_change(&self.writer.world, change, Timestamp::now()))
             }
             Input::Query(pool_uid, _) => _ = self.asking.remove(pool_uid),
-            Input::Secret(..) | Input::Lookup(..) => {}
+            Input::Secret(..) | Input::Lookup(..) | Input::Compared(..) | Input::ApiServer(_) => {}
         }
         self.writer.world.apply(input);
     }

@@ -32,7 +32,7 @@ management:
   kubeconfigSecret: {name: "", key: kubeconfig}
   managedNamespace: bootc-system
 
-# For the coordinator's tag lookups. Hosts pull by their own configuration.
+# For the coordinator's lookups. Hosts pull by their own configuration.
 registry:
   # Such as {registry.example: mirror.example/cache}.
   mirrors: {}
@@ -40,6 +40,10 @@ registry:
   # Trusted besides the public CAs: PEM text, a ConfigMap of PEM files, or both.
   extraCAs: {pem: "", configMap: ""}
   proxy: {httpsProxy: "", httpProxy: "", noProxy: ""}
+  # Such as {registry.example: /helpers/docker-credential-ecr-login}. The image has none; mount yours.
+  credentialHelpers: {}
+  # The text of a trusted_root.json, for keyless signatures. Empty: the public instance's, as of this release.
+  sigstoreTrustedRoot: ""
 
 logFormat: text
 
@@ -85,3 +89,9 @@ coordinator:
   podAnnotations: {}
   extraArgs: []
   extraEnv: []
+  # These bring in a credential helper, and the cloud identity that it uses.
+  initContainers: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podLabels: {}
+  serviceAccountAnnotations: {}

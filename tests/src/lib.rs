@@ -32,6 +32,7 @@ mod node_spec;
 mod process;
 mod recorder;
 mod registry;
+mod sigstore;
 mod sync;
 mod testbed;
 mod tools;
@@ -56,5 +57,6 @@ pub use crate::recorder::Recorder;
 pub use crate::registry::{
     Credentials, Image, ImageFault, ImageSpec, Registry, RegistryAuth, RegistryFault, RegistryRequest, RequestKind,
 };
+pub use crate::sigstore::{Cosign, SignatureFormat, SignedBy};
 pub use crate::testbed::{Options, Testbed};
-pub use crate::tools::{Tools, cache_dir};
+pub use crate::tools::{Tools, cache_dir, run_confined};

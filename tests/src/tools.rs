@@ -14,6 +14,8 @@ use crate::process::Process;
 const PINS: [&str; 4] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16", "crane=0.21.6"];
 const HELM: &str = "kubernetes-helm=4.2.0";
 const PROMETHEUS: &str = "prometheus=2.34.0";
+const COSIGN: &str = "cosign=3.0.4";
+const SBOM_TOOLS: [&str; 2] = ["syft=1.44.0", "oras=1.2.3"];
 const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const POLL: Duration = Duration::from_millis(200);
 
@@ -38,6 +40,16 @@ impl Tools {
     /// Likewise `prometheus`.
     pub async fn prometheus() -> Result<PathBuf> {
         Ok(Self::with(&[PROMETHEUS]).await?.path("prometheus"))
+    }
+
+    /// Likewise `cosign`.
+    pub async fn cosign() -> Result<PathBuf> {
+        Ok(Self::with(&[COSIGN]).await?.path("cosign"))
+    }
+
+    /// Likewise `syft` and `oras`.
+    pub async fn for_sboms() -> Result<Self> {
+        Self::with(&SBOM_TOOLS).await
     }
 
     async fn with(pins: &[&str]) -> Result<Self> {
@@ -153,4 +165,16 @@ pub(crate) fn own_program(dir: Option<&Path>, name: &str) -> Result<PathBuf> {
     let program = dir.join(name);
     ensure!(program.is_file(), "{name} is not in {}: build it with `cargo build --workspace`", dir.display());
     Ok(program)
+}
+
+/// Runs a client that would by default talk to public services, so that it reaches only loopback and `dir`.
+pub async fn run_confined(program: &Path, dir: &Path, args: &[&str]) -> Result<String> {
+    let mut command = tokio::process::Command::new(program);
+    command.args(args).current_dir(dir).env_clear().env("HOME", dir).stdin(Stdio::null()).kill_on_drop(true);
+    // Go takes no proxy to loopback, and nothing listens on this port.
+    command.envs(["HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, "http://127.0.0.1:0")));
+    command.envs([("COSIGN_PASSWORD", ""), ("SYFT_CHECK_FOR_APP_UPDATE", "false")]);
+    let output = command.output().await.with_context(|| format!("running {}", program.display()))?;
+    ensure!(output.status.success(), "{} {args:?}: {}", program.display(), String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
 }

@@ -11,6 +11,7 @@ use bootc_model::{
     image::{Digest, PinnedImage},
     names::UNPIN_SCRIPT,
     stored::{self, Stored},
+    text::one_line,
 };
 
 use super::{
@@ -147,7 +148,8 @@ impl Host {
             match self.run_task(&[&unlock[..], &["--soft-reboot", "auto"]].concat()).await {
                 Ok(()) => unlocked = true,
                 Err(error) => {
-                    tracing::warn!("rebooting fully, since a soft reboot cannot be prepared: {error:#}");
+                    let why = one_line(&format!("{error:#}"), 1024);
+                    tracing::warn!("rebooting fully, since a soft reboot cannot be prepared: {why}");
                     // This fails if nothing was prepared, which is as good.
                     self.run_task(&["ostree", "admin", "prepare-soft-reboot", "--reset"]).await.ok();
                 }

@@ -8,11 +8,12 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::bail;
 use bootc_coordinator_rules::{World, suppose, suppose_answers};
-use bootc_k8s::Objects;
+use bootc_k8s::{Objects, release};
 use bootc_model::{pool::Pool, text::some_of, time::parse_duration};
 
 use crate::{
     cluster::Cluster,
+    diff,
     exit::Exit,
     find::by_name,
     output::{self, Format},
@@ -72,6 +73,7 @@ pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> an
             Err(error) => preview.unchecked.push(format!("The image was not checked: {}", error.message)),
         }
     }
+    world.api_server = Some(release(client).await);
     let unresolved = suppose_answers(&mut world, &answers, now);
 
     let workloads = async {
@@ -83,8 +85,12 @@ pub async fn run(cluster: &Cluster, flags: &Flags, format: Option<Format>) -> an
         if preview.invalid.is_none() {
             preview.foresee(world.clone(), !unresolved.contains(&pool.id.name), flags.node_time, now);
             preview.look_at(workloads.as_ref(), &pool, now);
+            if let Some((pool, digest)) = preview.to_compare.take() {
+                preview.change = diff::towards(&pool, &digest, world.nodes.iter()).await;
+                preview.unchecked.extend(preview.change.is_none().then(|| diff::UNKNOWN.to_owned()));
+            }
         }
-        exit = if preview.invalid.is_some() { Exit::Trouble } else { exit };
+        exit = if preview.invalid.is_some() || preview.refused.is_some() { Exit::Trouble } else { exit };
         texts.push(output::format(&preview, format)?);
     }
     output::print(&texts.join(if format == Some(Format::Yaml) { "---\n" } else { "\n" }));

@@ -4,12 +4,20 @@ use std::{collections::BTreeSet, time::Duration};
 
 use bootc_coordinator_rules::{Turn, Wait, World, waves};
 use bootc_k8s::ApiError;
-use bootc_model::{cause::Reason, pool::Pool};
+use bootc_model::{
+    cause::Reason,
+    image::{Change, Digest, Target},
+    node::Node,
+    pool::{Pool, PoolStatus, Refusal},
+};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::workloads::{Findings, Workloads};
-use crate::output::{Page, Render, Tone, brief, count};
+use crate::{
+    diff,
+    output::{Page, Render, Tone, brief, count},
+};
 
 /// Each wave is a whole run of the planner, so later ones are extrapolated.
 const MOST_WAVES: usize = 30;
@@ -23,10 +31,18 @@ pub struct Preview {
     image: Option<String>,
     /// Whether `image` is the last good one, to which the nodes of a halted pool return.
     going_back: bool,
+    /// Why the image that the ref points at would not go out.
+    pub refused: Option<Refusal>,
+    pub change: Option<Change>,
+    /// The pool as the planner would leave it, and the digest that is new to it.
+    #[serde(skip)]
+    pub to_compare: Option<(Pool, Digest)>,
     selected: Vec<String>,
     up_to_date: Vec<String>,
     skipped: Vec<String>,
     conflicts: Vec<String>,
+    /// The nodes for whose architecture the image is not built.
+    no_platform: Vec<String>,
     /// The nodes that are counted as needing the update only because they have not said what they run.
     unknown: Vec<String>,
     holds: Vec<String>,
@@ -54,6 +70,16 @@ impl Preview {
         else {
             return;
         };
+        let status = planned.status(pool, now);
+        let newest =
+            status.newest_digest().filter(|_| resolved && (status.update_available || status.refused.is_some()));
+        let signers = |status: &PoolStatus| status.verified.as_ref().map(|it| it.signers.clone());
+        let is_judged = newest == pool.status.newest_digest() && signers(&status) == signers(&pool.status);
+        if status.verified.is_some() && newest.is_some() && !is_judged {
+            self.unchecked.push("Its signature was not checked; only the coordinator does that".to_owned());
+        }
+        self.refused = status.refused.clone();
+        self.to_compare = newest.map(|digest| (Pool { status, ..pool.clone() }, digest));
         let mut members = Vec::from_iter(planned.nodes.iter().map(|it| (&it.node, &it.turn)));
         members.sort_by_key(|(node, _)| &node.id.name);
         for (node, turn) in members {
@@ -65,6 +91,7 @@ impl Preview {
                 Turn::Wait(Wait::Skipped) => self.skipped.push(name),
                 Turn::Wait(Wait::Contested) => self.conflicts.push(name),
                 _ if way_back.is_some_and(|(image, booted)| image.includes(&booted)) => self.up_to_date.push(name),
+                _ if lacks_platform(node, planned.target.as_ref()) => self.no_platform.push(name),
                 _ => {
                     self.unknown.extend(node.ours.report.booted_image.is_none().then(|| name.clone()));
                     self.later.extend(waves.iter().all(|wave| !wave.contains(&name)).then_some(name));
@@ -99,11 +126,20 @@ impl Preview {
     }
 }
 
+fn lacks_platform(node: &Node, target: Option<&Target>) -> bool {
+    target.zip(node.architecture()).is_some_and(|(target, architecture)| target.lacks(architecture))
+}
+
 impl Render for Preview {
     fn render(&self, page: &mut Page) {
         let pool = &self.pool;
         if let Some(problem) = &self.invalid {
             return page.say(0, Tone::Bad, &format!("Pool {pool} is invalid: {problem}"));
+        }
+        let change = self.change.as_ref().map(diff::summary);
+        if let Some(refusal) = &self.refused {
+            page.say(0, Tone::Bad, &format!("Pool {pool}: {}", refusal.message));
+            return change.iter().for_each(|change| page.say(0, Tone::Plain, change));
         }
         page.names(
             Tone::Strong,
@@ -120,6 +156,8 @@ impl Render for Preview {
             None => "Its tag has not been resolved, so no node is taken to run it.".to_owned(),
         };
         page.say(0, Tone::Plain, &image);
+        change.iter().for_each(|change| page.say(0, Tone::Plain, change));
+        page.names(Tone::Bad, "The image has no platform for", &self.no_platform);
         page.names(Tone::Good, "Up to date", &self.up_to_date);
         page.names(Tone::Plain, "Skipped", &self.skipped);
         page.names(Tone::Bad, "Also selected by another pool, so left alone", &self.conflicts);

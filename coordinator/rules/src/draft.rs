@@ -5,7 +5,7 @@ use bootc_model::{
     entry::{Entry, Hold, Retreat},
     image::Target,
     names::POOL_FINALIZER,
-    pool::{Pool, Settings},
+    pool::{Ground, Pool, Refusal, Settings, Verified},
     stored,
     targets::Targets,
 };
@@ -14,6 +14,7 @@ use k8s_openapi::ByteString;
 
 use crate::{
     after::cycle,
+    vetting::{Finding, Vetting},
     world::{Lookup, World},
 };
 
@@ -28,6 +29,8 @@ pub struct PoolDraft<'a> {
     /// Whether we are still waiting to hear what this generation of the spec means.
     pub pending: bool,
     pub next_lookup: Option<Timestamp>,
+    pub refusal: Option<Refusal>,
+    pub verified: Option<Verified>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +43,11 @@ pub enum Trouble {
         message: String,
         stale: bool,
     },
+    /// Unless it `holds`, the rollout of the last target goes on.
+    Refused {
+        message: String,
+        holds: bool,
+    },
 }
 
 impl Trouble {
@@ -48,6 +56,7 @@ impl Trouble {
             Self::InvalidSpec(message) => Reason::InvalidSpec.at_length(message),
             Self::Secret(message) => Reason::SecretError.at_length(message),
             Self::Lookup { message, .. } => Reason::TagResolutionError.at_length(message),
+            Self::Refused { message, .. } => Reason::ImageRefused.at_length(message),
             Self::Status(problem) => Reason::StatusUnreadable.at_length(format!(
                 "The pool's status cannot be read ({problem}). It may hold a halt, so the pool is held. Upgrade the \
                  coordinator, or mend the status with `kubectl edit --subresource=status`."
@@ -58,8 +67,17 @@ impl Trouble {
 
 /// A pool that cannot be used keeps its last entry, held: its nodes stay in it, and those in mid-update finish.
 pub fn draft<'a>(pool: &'a Pool, previous: Option<&Entry>, world: &World) -> PoolDraft<'a> {
-    let mut draft =
-        PoolDraft { pool, entry: None, credentials: None, trouble: None, pending: false, next_lookup: None };
+    let (refusal, verified) = (pool.status.refused.clone(), pool.status.verified.clone());
+    let mut draft = PoolDraft {
+        pool,
+        entry: None,
+        credentials: None,
+        trouble: None,
+        pending: false,
+        next_lookup: None,
+        refusal,
+        verified,
+    };
     let guarded = pool.finalizers.iter().any(|finalizer| finalizer == POOL_FINALIZER);
     if pool.deleting || (!guarded && previous.is_none()) {
         return draft;
@@ -121,7 +139,15 @@ impl<'a> PoolDraft<'a> {
     }
 
     pub fn is_unusable(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| !matches!(trouble, Trouble::Lookup { stale: true, .. }))
+        !matches!(
+            self.trouble,
+            None | Some(Trouble::Lookup { stale: true, .. } | Trouble::Refused { holds: false, .. })
+        )
+    }
+
+    /// Whether the target may be one that the checks would not pass. Trouble with the Secret hides their verdict.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_unusable() && (self.refusal.is_some() || self.verified.is_some())
     }
 
     fn follow_spec(&mut self, settings: &Settings, world: &World) {
@@ -131,11 +157,14 @@ impl<'a> PoolDraft<'a> {
         let lookup = world.lookups.get(&self.pool.id.uid);
         let secret = settings.pull_secret.as_ref().map(|secret| world.secrets.get(secret));
         let known = entry.target.as_ref().filter(|_| entry.source == settings.source);
-        let target = target(settings, lookup, known);
+        let (wanted, vetting) = (target(settings, lookup, known), Vetting { world, pool: self.pool, settings, entry });
+        let Finding { refusal, pending } = vetting.of(wanted.as_ref());
+        let target = if refusal.is_some() || pending { known.cloned() } else { wanted };
 
         self.next_lookup = lookup.and_then(|lookup| lookup.next).filter(|_| settings.image.digest.is_none());
         self.trouble = match (secret, lookup.and_then(|lookup| lookup.error.as_ref())) {
             (Some(Some(Err(problem))), _) => Some(Trouble::Secret(problem.clone())),
+            (_, error) if let Some(refusal) = &refusal => Some(refused(vetting, refusal, known, error)),
             // A digest needs no lookup; hosts may have a mirror that we cannot reach.
             (_, Some(error)) if settings.image.digest.is_none() => {
                 let credentials = settings
@@ -150,8 +179,14 @@ impl<'a> PoolDraft<'a> {
             }
             _ => None,
         };
-        self.pending = self.trouble.is_none() && (target.is_none() || matches!(secret, Some(None)));
+        self.pending = match self.trouble {
+            None => pending || target.is_none() || matches!(secret, Some(None)),
+            Some(Trouble::Secret(_)) => false,
+            Some(_) => pending,
+        };
+        (self.refusal, self.verified) = (refusal, vetting.verified());
 
+        let secret_name = settings.pull_secret.as_ref().map(ToString::to_string);
         // A new selector must not bring new nodes to the old image.
         let usable = target.is_some() && !self.pending && !matches!(self.trouble, Some(Trouble::Secret(_)));
         if usable || entry.target.is_none() {
@@ -163,18 +198,25 @@ impl<'a> PoolDraft<'a> {
                 entry.excused.clear();
             }
             (entry.target, entry.source) = (target, settings.source.clone());
-            entry.pull_secret = settings.pull_secret.as_ref().map(ToString::to_string);
-            self.credentials =
-                secret.flatten().and_then(|secret| secret.as_ref().ok()).map(|secret| ByteString(secret.bytes.clone()));
+            entry.pull_secret = secret_name.clone();
+        }
+        // A login expires while a new ref waits, too, and joining nodes need it for the last good image.
+        let login = secret.flatten().and_then(|secret| secret.as_ref().ok());
+        if usable || (login.is_some() && entry.pull_secret == secret_name) {
+            self.credentials = login.map(|secret| ByteString(secret.bytes.clone()));
         }
     }
 
     fn set_hold(&mut self) {
-        let unusable = self.is_unusable();
+        let (unusable, refused) =
+            (self.is_unusable(), matches!(self.trouble, Some(Trouble::Refused { holds: true, .. })));
         let Some(entry) = &mut self.entry else { return };
         entry.retry = self.pool.retry.clone().or(self.pool.status.observed_retry.clone());
         entry.expedited = self.pool.expedited.clone();
         entry.hold_reason.take_if(|_| !self.pending || self.pool.paused);
+        if refused {
+            entry.hold_reason = Some(Reason::ImageRefused);
+        }
         entry.hold = match entry.hold {
             _ if unusable => Some(Hold::Invalid),
             _ if self.pool.paused => Some(Hold::Paused),
@@ -185,12 +227,23 @@ impl<'a> PoolDraft<'a> {
     }
 }
 
+/// The last target goes on only while the same ref stands, and nothing speaks against that target itself.
+fn refused(vetting: Vetting, refusal: &Refusal, known: Option<&Target>, error: Option<&String>) -> Trouble {
+    let goes_on = known.map(Target::digest).is_some_and(|known| {
+        let is_deployed = vetting.pool.status.deployed_digest == Some(known.to_string());
+        // A tag is moved back to get away from something.
+        let is_fled = refusal.check == Ground::Downgrade && !is_deployed;
+        known.to_string() != refusal.digest && vetting.is_trusted(known) && !is_fled
+    });
+    let failing = error.filter(|error| !refusal.message.contains(*error));
+    let failing = failing.map_or(String::new(), |error| format!(" The last lookup failed: {error}."));
+    Trouble::Refused { message: format!("{}{failing}", refusal.message), holds: !goes_on }
+}
+
 /// `known` is the published target, if it came from the same ref.
 fn target(settings: &Settings, lookup: Option<&Lookup>, known: Option<&Target>) -> Option<Target> {
-    let target = match (lookup.and_then(|lookup| lookup.resolved.clone()), known) {
-        (Some(resolved), _) => {
-            Target { platforms: resolved.platforms, ..settings.image.pinned_to(resolved.digest).into() }
-        }
+    let target = match (lookup.and_then(|lookup| lookup.resolved.as_ref()), known) {
+        (Some(resolved), _) => resolved.target(&settings.image, known),
         (None, Some(known)) => known.clone(),
         // Not before the first lookup has ended: without an index's platforms, current nodes would look stale.
         (None, None) => settings.image.pinned_to(lookup.and(settings.image.digest.clone())?).into(),

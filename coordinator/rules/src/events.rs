@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bootc_model::{
-    cause::Reason,
+    cause::{Cause, Reason},
     node::Node,
     object::Id,
     pool::{DegradedWorkload, PoolStatus, RolloutId},
@@ -63,23 +63,32 @@ pub fn of_pool(pool: &Id, before: &PoolStatus, after: &PoolStatus) -> Vec<Transi
     if after.deployed_digest != before.deployed_digest && !after.update_available {
         transitions.push(event("RolloutCompleted", false, format!("Every node runs {digest}.")));
     }
-    if let Some(fault) =
-        after.cause("Degraded").filter(|fault| before.cause("Degraded").is_none_or(|old| old.reason != fault.reason))
-    {
+    let is_new = |fault: &Cause| before.cause("Degraded").is_none_or(|old| old.reason != fault.reason);
+    if let Some(fault) = after.cause("Degraded").filter(|fault| is_new(fault) && fault.reason != Reason::ImageRefused) {
         transitions.push(event(&fault.reason.to_string(), true, fault.message));
+    }
+    let verdict = |status: &PoolStatus| status.refused.as_ref().map(|it| format!("{}{:?}", it.digest, it.check));
+    if let Some((refusal, verdict)) =
+        after.refused.as_ref().zip(verdict(after)).filter(|_| verdict(after) != verdict(before))
+    {
+        transitions.push(apart(event("ImageRefused", true, refusal.message.clone()), &verdict));
     }
     for DegradedWorkload { baseline: Baseline { workload, .. }, .. } in &after.degraded_workloads {
         if before.degraded_workloads.iter().all(|old| old.baseline.workload != *workload) {
             let message = format!("{workload} has not recovered from a drain within rollout.recoveryTimeout.");
-            let mut told = event("WorkloadDegraded", true, message);
-            if let Transition::Event(event) = &mut told {
-                event.occasion.push_str(&workload.uid);
-            }
-            transitions.push(told);
+            transitions.push(apart(event("WorkloadDegraded", true, message), &workload.uid));
         }
     }
     let failed =
         after.failures.iter().filter(|failure| moved || before.failures.iter().all(|old| old.uid != failure.uid));
     transitions.extend(failed.map(|_| Transition::Failed { pool: pool.name.clone() }));
     transitions
+}
+
+/// For what can happen several times in one rollout.
+fn apart(mut told: Transition, by: &str) -> Transition {
+    if let Transition::Event(event) = &mut told {
+        event.occasion.push_str(by);
+    }
+    told
 }

@@ -10,7 +10,7 @@ use bootc_model::{
     pool::{Halt, NodeFailure, Settings},
     record::is_new_retry,
     signal::signal,
-    slot::Lane,
+    slot::{Lane, Outcome},
 };
 use jiff::Timestamp;
 
@@ -92,6 +92,24 @@ fn reason(cx: Context, fleet: Fleet, rollout: &RolloutState, member: &Member, di
     reported()
         .or((member.timed_out_on == Some(digest) && !is_excused()).then_some(Reason::RebootTimedOut))
         .or((member.has_turned_unhealthy() && is_canary()).then_some(Reason::CanaryUnhealthy))
+        .or(brings_skew(cx, fleet, member).then_some(Reason::KubeletSkew))
+}
+
+/// Whether it has just come back with a kubelet that the API server does not support, and that others did not have
+/// before. A control-plane node's image may bring the API server along.
+fn brings_skew(cx: Context, fleet: Fleet, member: &Member) -> bool {
+    let is_back = member.slot.is_some_and(|slot| slot.outcome == Some(Outcome::Updated)) && member.runs_target;
+    let Some(Ok(api_server)) = cx.world.api_server else { return false };
+    let peers = || fleet.members.iter().filter(|other| other.slot.is_none() && !other.skip && !other.control_plane);
+    // The last node has only updated ones to compare with.
+    let had_it = |other: &Member| {
+        other.node.kubelet == member.node.kubelet && (!other.runs_target || peers().all(|it| it.runs_target))
+    };
+    is_back
+        && !member.control_plane
+        && !fleet.is_deployed()
+        && member.node.kubelet.is_some_and(|kubelet| kubelet.skew_from(api_server).is_some())
+        && !peers().any(had_it)
 }
 
 /// A failure ends with a retry on its node, or when a node that ran out of time is verified after all.
@@ -129,7 +147,9 @@ fn reason_to_halt(fleet: Fleet, settings: &Settings, rollout: &RolloutState, cou
         fleet.members.iter().filter(|member| !member.skip && (!member.runs_target || member.is_stuck())),
     );
 
-    if rollout.crashing().next().is_some() {
+    if rollout.failed_as(Reason::KubeletSkew).next().is_some() {
+        Some(Halt::Failures("its kubelet is outside Kubernetes' skew policy".to_owned()))
+    } else if rollout.unfit().next().is_some() {
         Some(Halt::Failures("pods crash on it".to_owned()))
     } else if settings.canary.is_some() && rollout.trial().is_some() {
         Some(Halt::CanaryFailed)

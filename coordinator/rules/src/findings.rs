@@ -1,11 +1,12 @@
 //! The last step of the pipeline: what the others found, put together as the pool's report.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use bootc_model::{
     cause::{Cause, Reason},
     entry::{Entry, Retreat},
-    pool::Halt,
+    image::Target,
+    pool::{Halt, Verified},
     report::Phase,
     slot::Lane,
     subject::Subject,
@@ -81,6 +82,10 @@ pub fn report(cx: Context, draft: &PoolDraft, fleet: Fleet, found: Findings) -> 
     let doubt =
         doubt.map(|doubt| Reason::WaitingForPods.because(format!("The image is not known to be good: {doubt}")));
     let control_planes_down = queue.control_planes_down.iter().filter_map(|uid| cx.world.nodes.get(uid));
+    let newest =
+        draft.refusal.as_ref().map(|it| it.digest.clone()).or(fleet.target().map(|it| it.digest().to_string()));
+    let mut changes = cx.world.changes.get(&pool.id.uid).into_iter().chain(&pool.status.change);
+    let (verified, unverified) = signatures(draft, fleet);
     PoolReport {
         name: pool.id.name.clone(),
         uid: pool.id.uid.clone(),
@@ -88,6 +93,9 @@ pub fn report(cx: Context, draft: &PoolDraft, fleet: Fleet, found: Findings) -> 
         way_back: entry.retreat.and(entry.last_good.clone()),
         last_good: entry.last_good.as_ref().map(|good| good.image.clone()),
         previous_good: entry.previous_good.as_ref().map(|good| good.image.clone()),
+        refusal: draft.refusal.clone(),
+        verified,
+        change: changes.find(|change| Some(&change.to_digest) == newest.as_ref()).cloned(),
         cap: fleet.settings.map_or(0, |settings| fleet.cap(Lane::Update, settings)),
         deployed,
         understood: !draft.pending,
@@ -96,7 +104,7 @@ pub fn report(cx: Context, draft: &PoolDraft, fleet: Fleet, found: Findings) -> 
         fault: fault(cx, draft, fleet, &rollout),
         stall: recovery.cause().filter(|_| recovery.overdue).or_else(|| stall::of(cx, fleet, &rollout, &queue.turns)),
         obstacles: obstacles.collect(),
-        delays: delays(fleet, &rollout, queue, &outages, &overdue).chain(doubt).collect(),
+        delays: delays(fleet, &rollout, queue, &outages, &overdue).chain(doubt).chain(unverified).collect(),
         control_planes_down: control_planes_down.map(|node| node.id.name.clone()).collect(),
         next_lookup: draft.next_lookup,
         next_window,
@@ -107,9 +115,24 @@ pub fn report(cx: Context, draft: &PoolDraft, fleet: Fleet, found: Findings) -> 
     }
 }
 
+/// The verdicts that are still of use, and a word on the digests that nodes are sent to without one.
+fn signatures(draft: &PoolDraft, Fleet { pool, entry, .. }: Fleet) -> (Option<Verified>, Option<Cause>) {
+    let Some(mut verified) = draft.verified.clone() else { return (None, None) };
+    let digest = |image: &Option<Target>| Some(image.as_ref()?.digest().to_string());
+    let inferred = entry.last_good.iter().filter(|good| good.is_inferred()).flat_map(|good| &good.platforms);
+    let alike = inferred.map(|it| &it.digest).chain(entry.target.iter().flat_map(|target| &target.also_accept));
+    let relied_on = digest(&entry.last_good).into_iter().chain(pool.status.deployed_digest.clone());
+    let relied_on = BTreeSet::from_iter(relied_on.chain(alike.map(ToString::to_string)));
+    let others = [digest(&entry.target), digest(&entry.previous_good), draft.refusal.clone().map(|it| it.digest)];
+    verified.digests.retain(|it| relied_on.contains(it) || others.iter().flatten().any(|other| other == it));
+    let unverified = some_of(relied_on.iter().filter(|it| !verified.digests.contains(it)));
+    let message = format!("Not verified, but in use because the pool has run it or also accepts it: {unverified}");
+    (Some(verified), (!unverified.is_empty()).then(|| Reason::ImageUnverified.because(message)))
+}
+
 fn progress(member: &Member, rollout: &RolloutState) -> Progress {
     let uid = &member.node.id.uid;
-    let counted = if member.runs_target { rollout.crashing().any(|it| it == uid) } else { rollout.has_failed(uid) };
+    let counted = if member.runs_target { rollout.unfit().any(|it| it == uid) } else { rollout.has_failed(uid) };
     let failed = member.phase == Some(Phase::Failed) || member.is_stuck() || counted;
     if member.is_released() || (member.skip && !member.runs_target && !member.is_busy()) {
         Progress::Skipped
@@ -171,7 +194,13 @@ fn delays(
         Some((name, words))
     });
     let agentless = fleet.members.iter().filter(|member| member.phase.is_none() && !member.has_agent);
+    let foreign = fleet.members.iter().filter(|member| member.lacks_platform && !member.skip);
     [
+        delay(
+            Reason::PlatformMissing,
+            "The image has no platform for",
+            foreign.map(|it| (&it.node.id.name, &it.node.id.name)),
+        ),
         delay(Reason::BudgetUsed, "Unavailable nodes use up maxUnavailable", down),
         delay(Reason::SlotOverdue, "Slots overdue", overdue.iter().map(|name| (name, name))),
         delay(Reason::PdbBlocked, "Drains blocked", blocked.map(|it| (&it.node.id.name, it.explained()))),
@@ -203,10 +232,14 @@ fn fault(cx: Context, draft: &PoolDraft, fleet: Fleet, rollout: &RolloutState) -
     let unknown = some_of(awaited.filter(|name| named(cx.world, name).is_none()));
     Some(match (&draft.trouble, &rollout.halt) {
         (Some(trouble @ (Trouble::Lookup { .. } | Trouble::InvalidSpec(_) | Trouble::Status(_))), _) => trouble.cause(),
+        (Some(Trouble::Refused { message, .. }), Some(halt)) => {
+            let halted = halted(fleet.entry, rollout, halt);
+            Cause { message: format!("{} {message}", halted.message), ..halted }
+        }
         (_, Some(halt)) => halted(fleet.entry, rollout, halt),
         _ if !contested.is_empty() => Reason::NodeConflict
             .at_length(format!("Another pool also selects these nodes, so they are left alone: {contested}.")),
-        (Some(trouble @ Trouble::Secret(_)), _) => trouble.cause(),
+        (Some(trouble @ (Trouble::Secret(_) | Trouble::Refused { .. })), _) => trouble.cause(),
         (None, None) if !unknown.is_empty() => Reason::UnknownPool
             .at_length(format!("rollout.after names pools that do not exist, so the rollout waits: {unknown}.")),
         (None, None) if faulty.is_empty() => return None,
@@ -222,7 +255,7 @@ fn halted(entry: &Entry, rollout: &RolloutState, halt: &Halt) -> Cause {
         (Some(_), None) => " No good image is known for nodes to return to.".to_owned(),
         (Some(Retreat::Halted), Some(good)) => format!(" The return to {good} has stopped too, after maxFailures."),
         (Some(_), Some(good)) if entry.retreating.is_empty() => format!(" Nodes return to {good}."),
-        (Some(_), Some(good)) => format!(" The nodes where they crash return to {good}."),
+        (Some(_), Some(good)) => format!(" Those nodes return to {good}."),
     };
     let or = if *halt == Halt::Rejected {
         "without that annotation"

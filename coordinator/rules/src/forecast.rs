@@ -10,7 +10,7 @@ use bootc_model::{
     node::Node,
     object::Id,
     owned::Field,
-    pool::{Pool, PoolStatus},
+    pool::{Ground, Pool, PoolStatus, Refusal, fingerprint},
     record::{Gate, Record},
     report::Phase,
     stored::Stored,
@@ -47,12 +47,25 @@ pub fn suppose_answers(world: &mut World, answers: &BTreeMap<String, Resolved>, 
     let mut unresolved = Vec::new();
     for pool in world.pools.iter() {
         let Ok(settings) = &pool.settings else { continue };
-        let bare = |digest| Resolved { digest, platforms: Vec::new() };
+        let refused = pool.status.refused.as_ref().filter(|refused| refused.source == settings.source);
+        let answer = answers.get(&pool.id.name);
+        // Only the coordinator checks signatures, and its verdict is for the signers that it knew.
+        let stands = |refused: &Refusal| match refused.check {
+            Ground::Signature => {
+                pool.status.verified.as_ref().is_some_and(|it| it.signers == fingerprint(&settings.signers))
+                    && answer.is_none_or(|it| it.digest.to_string() == refused.digest)
+            }
+            _ => answer.is_none(),
+        };
+        if refused.is_some_and(stands) {
+            continue;
+        }
         let published = world.lookups.get(&pool.id.uid).and_then(|lookup| lookup.resolved.clone());
-        let known = answers.get(&pool.id.name).cloned().or(published).or(settings.image.digest.clone().map(bare));
+        let known = answer.cloned().or(published).or(settings.image.digest.clone().map(Resolved::from));
         unresolved.extend(known.is_none().then(|| pool.id.name.clone()));
-        let resolved = known.or_else(|| format!("sha256:{}", "0".repeat(64)).parse::<Digest>().ok().map(bare));
-        world.lookups.insert(pool.id.uid.clone(), Lookup { resolved, ..Lookup::default() });
+        let resolved =
+            known.or_else(|| format!("sha256:{}", "0".repeat(64)).parse::<Digest>().ok().map(Resolved::from));
+        world.lookups.insert(pool.id.uid.clone(), Lookup { resolved, signature: Some(Ok(())), ..Lookup::default() });
     }
     unresolved
 }
@@ -69,12 +82,13 @@ pub fn waves(mut world: World, pool_uid: &str, most: usize, now: Timestamp) -> O
     if report.way_back.is_none() {
         let digest = Some(target.digest().to_string());
         let canary = pool.status.canary.clone().filter(|_| pool.status.target_digest == digest);
-        pool.status = PoolStatus { canary, target_digest: digest, ..PoolStatus::default() };
+        let PoolStatus { refused, good_digests, .. } = pool.status;
+        pool.status = PoolStatus { canary, target_digest: digest, refused, good_digests, ..PoolStatus::default() };
         (pool.rejected, pool.approved) = (Vec::new(), Some(target.digest().clone()));
     }
     (pool.paused, pool.expedited) = (false, Some(target.digest().clone()));
     if let Ok(settings) = &mut pool.settings {
-        (settings.after, settings.prometheus, settings.pull_secret) = Default::default();
+        (settings.after, settings.prometheus, settings.pull_secret, settings.signers) = Default::default();
     }
     world.slots.replace(Vec::new());
     for NodeReport { node, .. } in &report.nodes {
@@ -115,7 +129,9 @@ fn edit_node(world: &mut World, uid: &str, edit: impl FnOnce(&mut Node)) -> Opti
 
 /// Makes a node one that is admitted, at rest and staged, unless its host cannot be updated.
 fn stage(node: &mut Node, pool_uid: &str, target: &Target) {
-    if matches!(node.ours.report.reason, Some(Reason::NotBootcHost | Reason::LayeredPackages | Reason::BootcTooOld)) {
+    if matches!(node.ours.report.reason, Some(Reason::NotBootcHost | Reason::LayeredPackages | Reason::BootcTooOld))
+        || node.architecture().is_some_and(|architecture| target.lacks(architecture))
+    {
         return;
     }
     let (updating, waiting_since) =

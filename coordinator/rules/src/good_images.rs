@@ -111,7 +111,7 @@ fn is_witness(member: &Member) -> bool {
 }
 
 fn architecture<'a>(member: &'a Member) -> &'a str {
-    member.node.labels.get("kubernetes.io/arch").unwrap_or("amd64")
+    member.node.architecture().unwrap_or("amd64")
 }
 
 /// Adds the commonest image of each architecture that `good` has none for.

@@ -5,6 +5,7 @@
 mod after;
 mod cache;
 mod canary;
+mod comparison;
 mod context;
 mod draft;
 mod events;
@@ -35,10 +36,12 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod vetting;
 mod way_back;
 mod world;
 
 pub use cache::Cache;
+pub use comparison::Comparison;
 pub use events::{Event, Transition, of_pool};
 pub use forecast::{suppose, suppose_answers, waves};
 pub use memory::Memory;

@@ -91,7 +91,7 @@ fn roll_out(cx: Context, draft: &PoolDraft, fleet: Fleet, targets: &Targets, con
 
     // Whether it may go on.
     let held = holds::of(cx, fleet, &rollout, targets);
-    let cleared = fleet.settings.is_some() && held.is_empty();
+    let cleared = fleet.settings.is_some() && held.is_empty() && !draft.is_in_doubt();
     let (rollout, soak) = canary::follow(cx, fleet, rollout, cleared);
     let held = Vec::from_iter(held.into_iter().chain(canary::hold(fleet, &rollout)));
 

@@ -65,6 +65,8 @@ pub struct Profile {
     pub has_agent: bool,
     /// Its agent has not said that it has all the features that the pool needs.
     pub lacks_features: bool,
+    /// The target is not built for it.
+    pub lacks_platform: bool,
     /// An autoscaler is taking it.
     pub signalled: bool,
     pub drifted: bool,
@@ -97,6 +99,7 @@ impl Profile {
             contested,
             has_agent,
             lacks_features: scope.needs.iter().any(|need| record.is_none_or(|record| !record.features.contains(need))),
+            lacks_platform: node.architecture().is_some_and(|architecture| scope.target.lacks(architecture)),
             // The time says only which signal it is.
             signalled: signal(node, claim, Timestamp::MIN).is_some(),
             drifted: claim.is_some_and(|claim| claim.drifted),

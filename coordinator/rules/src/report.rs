@@ -5,8 +5,9 @@ use std::sync::Arc;
 use bootc_model::{
     cause::{Cause, Reason},
     entry::Hold,
-    image::{PinnedImage, Target},
+    image::{Change, PinnedImage, Target},
     node::Node,
+    pool::{Refusal, Verified},
 };
 use jiff::Timestamp;
 
@@ -22,6 +23,9 @@ pub struct PoolReport {
     pub way_back: Option<Target>,
     pub last_good: Option<PinnedImage>,
     pub previous_good: Option<PinnedImage>,
+    pub refusal: Option<Refusal>,
+    pub verified: Option<Verified>,
+    pub change: Option<Change>,
     pub cap: usize,
     pub nodes: Vec<NodeReport>,
 

@@ -77,10 +77,13 @@ impl RolloutState {
         self.failures.iter().any(|failure| failure.uid == uid)
     }
 
-    /// The nodes that run the target with a content agent, but on which pods crash.
-    pub(crate) fn crashing(&self) -> impl Iterator<Item = &String> {
-        let is_crash = |failure: &&NodeFailure| Reason::from(failure.reason.as_str()) == Reason::WorkloadsNotRecovered;
-        self.failures.iter().filter(is_crash).map(|failure| &failure.uid)
+    /// The nodes that run the target with a content agent, though we have found that it does not work.
+    pub(crate) fn unfit(&self) -> impl Iterator<Item = &String> {
+        self.failed_as(Reason::WorkloadsNotRecovered).chain(self.failed_as(Reason::KubeletSkew))
+    }
+
+    pub(crate) fn failed_as(&self, reason: Reason) -> impl Iterator<Item = &String> {
+        self.failures.iter().filter(move |it| Reason::from(it.reason.as_str()) == reason).map(|failure| &failure.uid)
     }
 
     pub(crate) fn was_halted(&self, digest: &Digest) -> bool {

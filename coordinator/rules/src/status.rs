@@ -19,6 +19,8 @@ use crate::{
 /// Counts and messages are written at most this often; anything else at once.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
+const MOST_GOOD_DIGESTS: usize = 50;
+
 /// A condition's type, whether it is True, its reason and its message.
 type Said = (&'static str, bool, (String, String));
 
@@ -33,6 +35,12 @@ impl PoolReport {
         let deployed_digest = if trusted { &target_digest } else { &before.deployed_digest }.clone();
         let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
         let updating = [Progress::Pending, Progress::Staging, Progress::Staged, Progress::Rebooting];
+        let good = [&self.previous_good, &self.last_good].into_iter().flatten().map(|image| image.digest.to_string());
+        let mut good_digests = before.good_digests.clone();
+        for digest in good.chain(deployed_digest.clone()) {
+            good_digests.extend((!good_digests.contains(&digest)).then_some(digest));
+        }
+        good_digests.drain(..good_digests.len().saturating_sub(MOST_GOOD_DIGESTS));
         PoolStatus {
             observed_generation: generation,
             rollout_id: rollout.id,
@@ -46,6 +54,10 @@ impl PoolReport {
             degraded_count: number(self.count(Progress::Degraded)),
             last_good_image: self.last_good.as_ref().map(ToString::to_string),
             previous_good_image: self.previous_good.as_ref().map(ToString::to_string),
+            good_digests,
+            refused: self.refusal.clone(),
+            verified: self.verified.clone(),
+            change: self.change.clone(),
             failures: rollout.failures,
             halt_reason: rollout.halt,
             earlier_halts: rollout.earlier_halts,

@@ -26,10 +26,12 @@ pub fn survey(world: &mut World, now: Timestamp) -> Vec<PoolReport> {
         };
         let published =
             world.entry(uid).filter(|entry| entry.source == settings.source).and_then(|entry| entry.target.clone());
-        let resolved = published.map(|target| Resolved { digest: target.image.digest, platforms: target.platforms });
+        // With no answer, a refusal stands.
+        let published = published.filter(|_| pool.status.refused.is_none());
+        let resolved = published.map(|target| Resolved { platforms: target.platforms, ..target.image.digest.into() });
         let error = said("Degraded", Reason::TagResolutionError);
-        if resolved.is_some() || error.is_some() {
-            world.lookups.insert(uid.clone(), Lookup { resolved, error, next: None });
+        if resolved.is_some() || error.is_some() || pool.status.refused.is_some() {
+            world.lookups.insert(uid.clone(), Lookup { resolved, error, ..Lookup::default() });
         }
         let secret = said("Degraded", Reason::SecretError).map_or(Ok(PullSecret::default()), Err);
         world.secrets.extend(settings.pull_secret.clone().map(|name| (name, secret)));

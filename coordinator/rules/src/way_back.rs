@@ -22,8 +22,7 @@ fn retreat(fleet: Fleet, rollout: &RolloutState) -> Option<(Retreat, Vec<String>
         Vec::new()
     } else {
         // Their agents have verified them, so only we can send them back.
-        Some(Vec::from_iter(rollout.crashing().cloned()))
-            .filter(|it| settings.policy.roll_back_node && !it.is_empty())?
+        Some(Vec::from_iter(rollout.unfit().cloned())).filter(|it| settings.policy.roll_back_node && !it.is_empty())?
     };
     let failed = |member: &&Member| {
         entry.last_good.as_ref().and_then(|good| member.node.record()?.failure_on(good.digest())).is_some()

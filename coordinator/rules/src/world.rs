@@ -6,10 +6,11 @@ use bootc_model::{
     agent_pod::AgentPod,
     claim::Claim,
     entry::Entry,
-    image::{PullSecret, Resolved},
+    image::{self, PullSecret, Resolved},
     node::Node,
     pool::{Pool, Query, SecretRef},
     secret::Secret,
+    skew::Minor,
     slot::Slot,
     targets::TargetsConfigMap,
     watch::{Change, Watched},
@@ -33,6 +34,10 @@ pub struct World {
     pub secrets: BTreeMap<SecretRef, Result<PullSecret, String>>,
     /// By pool UID, once the registry has been asked about the pool's present ref.
     pub lookups: BTreeMap<String, Lookup>,
+    /// By pool UID, until the pool's status has it.
+    pub changes: BTreeMap<String, image::Change>,
+    /// The API server's release, once it has been asked. A failure does not erase an answer.
+    pub api_server: Option<Result<Minor, String>>,
     /// By pool UID: the last answer to its Prometheus query.
     pub health: BTreeMap<String, QueryResult>,
     /// A slot may exist that `slots` lacks, so nothing is decided until they are listed again.
@@ -43,6 +48,8 @@ pub struct World {
 pub struct Lookup {
     /// The last good answer; a failure does not erase it.
     pub resolved: Option<Resolved>,
+    /// Whether `resolved` has a signature that the pool accepts, or why not. `None` if none was looked for.
+    pub signature: Option<Result<(), String>>,
     pub error: Option<String>,
     pub next: Option<Timestamp>,
 }
@@ -60,6 +67,8 @@ pub enum Input {
     Watch(Change),
     Secret(SecretRef, Result<PullSecret, String>),
     Lookup(String, Lookup),
+    Compared(String, Box<image::Change>),
+    ApiServer(Result<Minor, String>),
     Query(String, QueryResult),
 }
 
@@ -86,6 +95,9 @@ impl World {
             Input::Watch(Change::PullSecrets(watched)) => self.copies.follow(watched),
             Input::Secret(name, content) => drop(self.secrets.insert(name, content)),
             Input::Lookup(pool, lookup) => drop(self.lookups.insert(pool, lookup)),
+            Input::Compared(pool, change) => drop(self.changes.insert(pool, *change)),
+            Input::ApiServer(Err(_)) if matches!(self.api_server, Some(Ok(_))) => {}
+            Input::ApiServer(answer) => self.api_server = Some(answer),
             Input::Query(pool, result) => drop(self.health.insert(pool, result)),
         }
     }

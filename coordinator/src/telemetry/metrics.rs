@@ -7,7 +7,7 @@ use std::{
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use bootc_coordinator_rules::{NodeReport, PoolReport, Transition, World};
-use bootc_model::{cause::Reason, node::Node, record::Gate, report::Phase, slot::Lane};
+use bootc_model::{cause::Reason, node::Node, record::Gate, report::Phase, slot::Lane, text::is_deceptive};
 use jiff::Timestamp;
 use prometheus_client::{
     metrics::{
@@ -274,7 +274,7 @@ fn bounded(reason: &Reason) -> String {
 /// Values come from annotations, and the encoder does not escape them.
 fn labels(pool: &str, more: &[(&'static str, &str)]) -> Labels {
     let plain = |value: &str| {
-        value.chars().take(300).map(|c| if c.is_control() || c == '"' || c == '\\' { '_' } else { c }).collect()
+        value.chars().take(300).map(|c| if is_deceptive(c) || c == '"' || c == '\\' { '_' } else { c }).collect()
     };
     [("pool", pool)].iter().chain(more).map(|(key, value)| (*key, plain(value))).collect()
 }

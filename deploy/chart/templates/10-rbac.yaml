@@ -1,7 +1,7 @@
 {{- $namespace := .Release.Namespace }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: bootc-coordinator, namespace: {{ quote $namespace }}}
+metadata: {name: bootc-coordinator, namespace: {{ quote $namespace }}{{ with .Values.coordinator.serviceAccountAnnotations }}, annotations: {{ toJson . }}{{ end }}}
 ---
 {{ include "bootc.binding" (list . "Role" "bootc-coordinator" $namespace "bootc-coordinator") }}
 ---

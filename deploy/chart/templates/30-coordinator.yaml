@@ -10,6 +10,11 @@
 {{- range $from, $to := $registry.mirrors }}
 {{- $mirrors = append $mirrors (printf "%s=%s" $from $to) }}
 {{- end }}
+{{- $helpers := list }}
+{{- range $host, $helper := $registry.credentialHelpers }}
+{{- $helpers = append $helpers (printf "%s=%s" $host $helper) }}
+{{- end }}
+{{- $root := $registry.sigstoreTrustedRoot }}
 {{- /* Those that are empty are left out. */}}
 {{- $env := dict
   "BOOTC_HEALTH_PROBE_BIND_ADDRESS" ":8081"
@@ -18,6 +23,8 @@
   "BOOTC_ALLOW_INSECURE_REGISTRY" $registry.allowInsecure
   "BOOTC_PULL_SECRET_NAMESPACES" (join "," .Values.pullSecretNamespaces)
   "BOOTC_REGISTRY_MIRRORS" (join "," $mirrors)
+  "BOOTC_CREDENTIAL_HELPERS" (join "," $helpers)
+  "BOOTC_SIGSTORE_TRUSTED_ROOT" (and $root "/etc/sigstore/trusted_root.json")
   "HTTPS_PROXY" $registry.proxy.httpsProxy
   "HTTP_PROXY" $registry.proxy.httpProxy
   "NO_PROXY" $registry.proxy.noProxy }}
@@ -40,6 +47,14 @@ data:
   bootc-extra-cas.crt: {{ quote . }}
 ---
 {{- end }}
+{{- with $root }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: bootc-sigstore, namespace: {{ quote $.Release.Namespace }}}
+data:
+  trusted_root.json: {{ quote (trimPrefix "\ufeff" .) }}
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -53,7 +68,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: bootc-coordinator}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: bootc-coordinator}
+      labels: {app.kubernetes.io/name: bootc-coordinator{{ range $key, $value := $coordinator.podLabels }}, {{ quote $key }}: {{ quote $value }}{{ end }}}
       {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -84,6 +99,9 @@ spec:
         runAsUser: {{ int64 . }}
         {{- end }}
         seccompProfile: {type: RuntimeDefault}
+      {{- with $coordinator.initContainers }}
+      initContainers: {{ toJson . }}
+      {{- end }}
       containers:
         - name: coordinator
           image: {{ include "bootc.image" . | quote }}
@@ -115,7 +133,7 @@ spec:
           readinessProbe:
             httpGet: {port: 8081, path: /readyz}
             timeoutSeconds: 5
-      {{- if or $hasCAs $management }}
+      {{- if or $hasCAs $management $root $coordinator.extraVolumes }}
           volumeMounts:
             {{- if $hasCAs }}
             - {name: extra-cas, mountPath: /etc/extra-cas, readOnly: true}
@@ -123,7 +141,19 @@ spec:
             {{- if $management }}
             - {name: managed, mountPath: /etc/managed, readOnly: true}
             {{- end }}
+            {{- if $root }}
+            - {name: sigstore, mountPath: /etc/sigstore, readOnly: true}
+            {{- end }}
+            {{- range $coordinator.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
+        {{- if $root }}
+        - {name: sigstore, configMap: {name: bootc-sigstore}}
+        {{- end }}
+        {{- range $coordinator.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
         {{- if $hasCAs }}
         - name: extra-cas
           projected:

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use crate::error::call;
 use anyhow::Context;
+use bootc_model::{skew::Minor, text::one_line};
 use hyper_util::{
     client::legacy::{Builder, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -59,4 +61,12 @@ fn direct(config: Config) -> kube::Result<Client> {
         .map_err(BoxError::from)
         .service(Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(tls));
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// The API server's own.
+pub async fn release(client: &Client) -> Result<Minor, String> {
+    let info = call("read the API server's version".to_owned(), client.apiserver_version()).await;
+    let version = info.map_err(|error| one_line(&error.to_string(), 300))?.git_version;
+    Minor::parse(&version)
+        .ok_or_else(|| format!("its version, {:?}, is not one of Kubernetes 1", one_line(&version, 64)))
 }

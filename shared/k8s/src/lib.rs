@@ -8,7 +8,7 @@ mod ownership;
 pub mod workloads;
 
 pub use apis::{Apis, WATCHED};
-pub use client::{client, connect};
+pub use client::{client, connect, release};
 pub use error::{ApiError, call};
 pub use objects::Objects;
 pub use ownership::ownership;

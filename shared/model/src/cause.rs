@@ -97,10 +97,13 @@ pub enum Reason {
     CanaryUnhealthy,
     NodeLost,
     WorkloadsNotRecovered,
+    KubeletSkew,
 
     InvalidSpec,
     SecretError,
     TagResolutionError,
+    ImageRefused,
+    ImageUnverified,
     StatusUnreadable,
     UnknownPool,
     NodeDegraded,

@@ -25,6 +25,7 @@ pub mod record;
 pub mod report;
 pub mod secret;
 pub mod signal;
+pub mod skew;
 pub mod slot;
 pub mod stored;
 pub mod subject;

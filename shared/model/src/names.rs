@@ -36,3 +36,6 @@ pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-e
 pub const IN_POOL_FILE: &str = "var/lib/bootc-rollout-host/in-pool";
 /// On a host, below its root: makes it follow its earlier tag again.
 pub const UNPIN_SCRIPT: &str = "var/lib/bootc-rollout-host/unpin.sh";
+
+/// On an image: the version of its kubelet.
+pub const KUBELET_LABEL: &str = "bootc.dev/kubelet-version";

@@ -15,6 +15,7 @@ use crate::{
     owned::{Field, Fields},
     record::{Gate, Record},
     report::Report,
+    skew::Minor,
     stored::{self, Stored},
     text::{is_on, one_line},
 };
@@ -38,6 +39,7 @@ pub struct Node {
     pub ready: bool,
     /// The boot that posted the status.
     pub boot_id: String,
+    pub kubelet: Option<Minor>,
     /// When the kubelet last posted Ready, by the host's clock.
     pub heartbeat: Option<Timestamp>,
     pub volumes: Vec<Volume>,
@@ -91,6 +93,10 @@ impl Node {
     /// The record, unless it was copied from another Node of the same name.
     pub fn record(&self) -> Option<&Record> {
         self.ours.record.present().filter(|record| record.node_uid == self.id.uid)
+    }
+
+    pub fn architecture(&self) -> Option<&str> {
+        self.labels.get("kubernetes.io/arch")
     }
 
     /// The update in progress.
@@ -189,6 +195,8 @@ struct RawStatus {
 struct RawInfo {
     #[serde(rename = "bootID")]
     boot_id: String,
+    #[serde(rename = "kubeletVersion")]
+    kubelet: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -228,6 +236,7 @@ impl From<Raw<RawSpec, RawStatus>> for Node {
             ready: ready.is_some(),
             heartbeat: ready.and_then(|ready| ready.last_heartbeat_time),
             volumes: status.volumes_attached.into_iter().map(volume).collect(),
+            kubelet: Minor::parse(&status.node_info.kubelet),
             boot_id: status.node_info.boot_id,
             ours: Ours {
                 report: Report::read(&metadata),

@@ -1,8 +1,15 @@
 //! Text from outside, made safe to store and show.
 
-/// One line of at most `limit` characters, without control characters.
+/// Whether a terminal would obey it, or it can make text read as something else: by its direction, or unseen.
+pub fn is_deceptive(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
+        || matches!(c, '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// One line of at most `limit` characters, none of them deceptive.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    let words = text.split(|c: char| c.is_whitespace() || is_deceptive(c));
     let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
     if line.chars().count() <= limit {
         return line;

@@ -37,6 +37,6 @@ proptest! {
         prop_assert!(matches!(Stored::<Record>::parse(Some(&text)), Stored::Unreadable(_)));
         prop_assert!(matches!(Stored::<Targets>::parse(Some(&text)), Stored::Unreadable(_)));
         let line = one_line(&text, limit);
-        prop_assert!(line.chars().count() <= limit && !line.contains(char::is_control));
+        prop_assert!(line.chars().count() <= limit && !line.contains(bootc_model::text::is_deceptive));
     }
 }

@@ -38,7 +38,7 @@ fn open<T: Serialize + DeserializeOwned + PartialEq + Debug>(text: &str) -> Stor
 }
 
 pub fn assert_is_a_line(text: &str) {
-    assert!(text.chars().count() <= 1024 && !text.contains(char::is_control), "{text:?}");
+    assert!(text.chars().count() <= 1024 && !text.contains(bootc_model::text::is_deceptive), "{text:?}");
 }
 
 /// The input's length picks the time: trying them all would cost more inputs than it gains.

@@ -80,8 +80,8 @@ impl Scene {
         world.nodes.put(Node::deserialize(&self.node).unwrap());
         world.slots.put(self.slot.clone());
         world.targets.put(TargetsConfigMap { id: Default::default(), targets: self.targets.clone() });
-        let digest = format!("sha256:{}", "b".repeat(64)).parse().unwrap();
-        let resolved = Some(Resolved { digest, platforms: Vec::new() });
+        let digest: bootc_model::image::Digest = format!("sha256:{}", "b".repeat(64)).parse().unwrap();
+        let resolved = Some(Resolved::from(digest));
         world.lookups.insert(self.pool.id.uid.clone(), Lookup { resolved, ..Lookup::default() });
 
         let plan = bootc_coordinator_rules::plan(&world, &mut Default::default(), &Default::default(), &TIMERS, now);

@@ -212,7 +212,7 @@ impl Cluster {
 
     fn look_up(&self, world: &mut World) {
         for pool in &self.pools {
-            let resolved = Some(Resolved { digest: pool.image.digest().clone(), platforms: Vec::new() });
+            let resolved = Some(Resolved::from(pool.image.digest().clone()));
             world.lookups.insert(pool.name.clone(), Lookup { resolved, ..Lookup::default() });
         }
         for secret in world.pools.iter().filter_map(|pool| pool.settings.as_ref().ok()?.pull_secret.clone()) {

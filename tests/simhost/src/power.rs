@@ -35,6 +35,8 @@ pub struct Boot {
     pub kubelet_runs: bool,
     /// True on an image with the `crashes-pods` fault.
     pub pods_crash: bool,
+    /// The image's, if it has an unusual one.
+    pub kubelet_version: Option<String>,
 }
 
 pub fn of(state: &State) -> Power {
@@ -43,6 +45,7 @@ pub fn of(state: &State) -> Power {
             boot_id: state.boot_id.clone(),
             soft_reboots: state.soft_reboots,
             kubelet_runs: state.kubelet_runs(),
+            kubelet_version: state.booted.image.kubelet.clone(),
             pods_crash: state.booted.image.fault == Some(ImageFault::CrashesPods),
         }),
         Phase::ShuttingDown { .. } => Power::ShuttingDown,

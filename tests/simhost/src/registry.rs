@@ -51,8 +51,14 @@ impl<'a> Reference<'a> {
     }
 }
 
-/// The credentials in the host's `auth.json` for `reference`, encoded for Basic authentication.
-pub fn host_credentials(root: &Path, reference: &Reference) -> Result<Option<String>> {
+pub struct Login {
+    /// Encoded for Basic authentication.
+    auth: String,
+    identity_token: Option<String>,
+}
+
+/// The credentials in the host's `auth.json` for `reference`.
+pub fn host_credentials(root: &Path, reference: &Reference) -> Result<Option<Login>> {
     let Some(path) = AUTH_FILES.iter().find(|path| root.join(path).exists()) else {
         return Ok(None);
     };
@@ -61,8 +67,8 @@ pub fn host_credentials(root: &Path, reference: &Reference) -> Result<Option<Str
 }
 
 /// Like the real tools, this asks a helper first, and then takes the narrowest key even if it has no login. It reads
-/// an entry's `auth`, and ignores `username` and `password`. No helper is installed.
-pub fn credentials(auth_json: &str, reference: &Reference) -> Result<Option<String>> {
+/// an entry's `auth` and, only beside that, its `identitytoken`; not `username` or `password`. No helper is installed.
+pub fn credentials(auth_json: &str, reference: &Reference) -> Result<Option<Login>> {
     let file: Value = serde_json::from_str(auth_json)?;
     if let Some(helper) = file["credHelpers"][reference.registry].as_str() {
         bail!("error getting credentials - err: exec: \"docker-credential-{helper}\": executable file not found");
@@ -72,11 +78,12 @@ pub fn credentials(auth_json: &str, reference: &Reference) -> Result<Option<Stri
         |key: &str| key.split_once("://").and_then(|(_, rest)| rest.split('/').next()) == Some(reference.registry);
     let by_url = || Some(file["auths"].as_object()?.iter().find(|(key, _)| is_url(key))?.1);
     let entry = reference.scopes().iter().find_map(|scope| file["auths"].get(scope)).or_else(by_url);
-    Ok(entry.and_then(|entry| entry["auth"].as_str()).filter(|auth| !auth.is_empty()).map(str::to_owned))
+    let text = |name: &str| Some(entry?[name].as_str()?.to_owned()).filter(|text| !text.is_empty());
+    Ok(text("auth").map(|auth| Login { auth, identity_token: text("identitytoken") }))
 }
 
 /// Fetches the image for `architecture`. Its layers hold nothing that matters here, and stay put.
-pub fn pull(reference: &Reference, architecture: &str, credentials: Option<String>) -> Result<Image> {
+pub fn pull(reference: &Reference, architecture: &str, credentials: Option<Login>) -> Result<Image> {
     let pull = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut repository = Repository { client: client()?, reference, credentials, authorization: None };
@@ -116,7 +123,7 @@ fn loopback_url(text: &str) -> Result<Url> {
 struct Repository<'a> {
     client: Client,
     reference: &'a Reference<'a>,
-    credentials: Option<String>,
+    credentials: Option<Login>,
     authorization: Option<String>,
 }
 
@@ -144,6 +151,7 @@ impl Repository<'_> {
             version: text(&labels["org.opencontainers.image.version"]),
             created: text(&config["created"]),
             kernel: text(&labels["testbed.bootc.dev/kernel"]),
+            kubelet: text(&labels["testbed.bootc.dev/kubelet"]),
             fault: serde_json::from_value(labels["testbed.bootc.dev/fault"].clone())
                 .context("reading the image's fault label")?,
         })
@@ -178,7 +186,7 @@ impl Repository<'_> {
 
     /// The `Authorization` header that `challenge` asks for.
     async fn answer(&self, challenge: &str) -> Result<Option<String>> {
-        let basic = self.credentials.as_ref().map(|credentials| format!("Basic {credentials}"));
+        let basic = self.credentials.as_ref().map(|login| format!("Basic {}", login.auth));
         let Some(parameters) = challenge.strip_prefix("Bearer ") else {
             return Ok(basic);
         };
@@ -191,7 +199,18 @@ impl Repository<'_> {
             url.query_pairs_mut()
                 .append_pair("scope", &format!("repository:{}:pull", self.reference.repository))
                 .extend_pairs(parameter("service").map(|service| ("service", service)));
-            let reply = body(self.get(url, basic.as_deref()).await?).await?;
+            let reply = match self.credentials.as_ref().and_then(|login| login.identity_token.as_ref()) {
+                Some(token) => {
+                    url.query_pairs_mut()
+                        .append_pair("grant_type", "refresh_token")
+                        .append_pair("refresh_token", token);
+                    let form = url.query().unwrap_or_default().to_owned();
+                    url.set_query(None);
+                    self.client.post(url).body(form).send().await?
+                }
+                None => self.get(url, basic.as_deref()).await?,
+            };
+            let reply = body(reply).await?;
             let reply: Value = serde_json::from_slice(&reply)?;
             let token = reply["token"].as_str().or(reply["access_token"].as_str());
             token.map(|token| format!("Bearer {token}")).context("the reply has no token")
@@ -260,7 +279,11 @@ mod tests {
             ("a.invalid/empty/os", None),
             ("b.invalid/os", None),
         ] {
-            assert_eq!(credentials(file, &Reference::parse(image)?)?.as_deref(), expected, "{image}");
+            assert_eq!(
+                credentials(file, &Reference::parse(image)?)?.map(|login| login.auth).as_deref(),
+                expected,
+                "{image}"
+            );
         }
         Ok(())
     }

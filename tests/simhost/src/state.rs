@@ -87,6 +87,7 @@ pub struct Image {
     pub version: Option<String>,
     pub created: Option<String>,
     pub kernel: Option<String>,
+    pub kubelet: Option<String>,
     pub fault: Option<ImageFault>,
 }
 

@@ -40,6 +40,17 @@ pub struct Image {
     /// Make it a bad image
     #[arg(long)]
     fault: Option<ImageFault>,
+    /// Add or replace a label; an empty value removes it
+    #[arg(long, value_name = "K=V", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Move this tag to it
+    #[arg(long, value_name = "T")]
+    tag: Vec<String>,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it like key=value")?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 impl Image {
@@ -52,8 +63,10 @@ impl Image {
         if let Some(fault) = self.fault {
             spec = spec.fault(fault);
         }
-        let Some(digest) = registry.resolve(&self.name).await? else {
-            return Ok(registry.push(&spec).await?.reference());
+        let spec = self.label.iter().fold(spec, |spec, (key, value)| spec.label(key, value));
+        let digest = match registry.resolve(&self.name).await? {
+            Some(digest) => digest,
+            None => registry.push(&spec).await?.digest,
         };
         // A bare name is a lookup, but a flag must not be dropped in silence.
         ensure!(
@@ -61,6 +74,9 @@ impl Image {
             "the image {} exists with other options; choose another name",
             self.name
         );
+        for tag in &self.tag {
+            registry.copy_tag(&self.name, tag).await?;
+        }
         Ok(format!("{}@{digest}", registry.repository()))
     }
 }

@@ -76,7 +76,7 @@ impl Kubelet {
     }
 
     async fn run(self: Arc<Self>, boot: Boot) {
-        while !self.attempt("registering", self.register(&boot.boot_id)).await {
+        while !self.attempt("registering", self.register(&boot)).await {
             tokio::time::sleep(RESYNC).await;
         }
         let heartbeats = async {
@@ -96,7 +96,7 @@ impl Kubelet {
                 && !self.is_status_held()
                 && !(self.posted.load(Ordering::SeqCst) && node::is_ready(node))
             {
-                let post = self.post_status(node, &boot.boot_id);
+                let post = self.post_status(node, boot);
                 if self.attempt("posting the status", post).await {
                     self.posted.store(true, Ordering::SeqCst);
                 }

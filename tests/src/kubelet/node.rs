@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
+use simhost::Boot;
 
 use super::Kubelet;
 
@@ -28,11 +29,11 @@ impl Kubelet {
     }
 
     /// Creates the Node unless it exists.
-    pub(super) async fn register(&self, boot_id: &str) -> Result<()> {
+    pub(super) async fn register(&self, boot: &Boot) -> Result<()> {
         if self.nodes().get_opt(&self.config.name).await?.is_none() {
             let mut node = self.config.node.clone();
             if !self.is_status_held() {
-                node.status = Some(serde_json::from_value(self.status(&node, boot_id))?);
+                node.status = Some(serde_json::from_value(self.status(&node, boot))?);
             }
             self.nodes().create(&PostParams::default(), &node).await?;
         }
@@ -41,17 +42,17 @@ impl Kubelet {
     }
 
     /// A strategic merge, which leaves other writers' conditions and volumes alone.
-    pub(super) async fn post_status(&self, node: &Node, boot_id: &str) -> Result<()> {
+    pub(super) async fn post_status(&self, node: &Node, boot: &Boot) -> Result<()> {
         let patch = Patch::Strategic(json!({
             "metadata": {"resourceVersion": node.resource_version()},
-            "status": self.status(node, boot_id),
+            "status": self.status(node, boot),
         }));
         let params = PatchParams::default();
         self.nodes().patch_status(&self.config.name, &params, &patch).await?;
         Ok(())
     }
 
-    fn status(&self, node: &Node, boot_id: &str) -> Value {
+    fn status(&self, node: &Node, boot: &Boot) -> Value {
         let now = Time(Timestamp::now());
         let conditions = CONDITIONS.map(|(kind, status, reason)| {
             let since = condition(node, kind)
@@ -73,8 +74,8 @@ impl Kubelet {
             "conditions": conditions,
             "nodeInfo": {
                 "architecture": self.config.architecture,
-                "bootID": boot_id,
-                "kubeletVersion": "v1.34.3",
+                "bootID": boot.boot_id,
+                "kubeletVersion": boot.kubelet_version.as_deref().unwrap_or("v1.34.3"),
                 "operatingSystem": "linux",
                 "osImage": "Simulated bootc host",
             },

@@ -38,7 +38,9 @@ pub struct ImageSpec {
     /// Those of an index; none for a lone amd64 manifest.
     architectures: Vec<String>,
     fault: Option<ImageFault>,
-    kernel: Option<String>,
+    labels: BTreeMap<String, String>,
+    /// Beside the one that every image has: a byte, and how often it is repeated.
+    layers: Vec<(u8, usize)>,
 }
 
 /// An image in the registry.
@@ -62,7 +64,13 @@ impl Image {
 impl ImageSpec {
     /// A good amd64 image. `name` is its tag and its version label.
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), architectures: Vec::new(), fault: None, kernel: None }
+        Self {
+            name: name.to_owned(),
+            architectures: Vec::new(),
+            fault: None,
+            labels: BTreeMap::new(),
+            layers: Vec::new(),
+        }
     }
 
     /// Makes it an index with a manifest for each of `architectures`.
@@ -78,8 +86,24 @@ impl ImageSpec {
     }
 
     /// Gives it another kernel than the usual, which rules out a soft reboot.
-    pub fn kernel(mut self, kernel: &str) -> Self {
-        self.kernel = Some(kernel.to_owned());
+    pub fn kernel(self, kernel: &str) -> Self {
+        self.label("testbed.bootc.dev/kernel", kernel).label("ostree.linux", kernel)
+    }
+
+    /// Gives it another kubelet than the usual, without saying so in the product's label.
+    pub fn kubelet(self, version: &str) -> Self {
+        self.label("testbed.bootc.dev/kubelet", version)
+    }
+
+    /// Adds or replaces a label. An empty value removes it.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Adds a layer. Images that are given the same arguments share it.
+    pub fn layer(mut self, byte: u8, size: usize) -> Self {
+        self.layers.push((byte, size));
         self
     }
 
@@ -89,15 +113,17 @@ impl ImageSpec {
     }
 
     pub(super) fn build(&self) -> Built {
-        let layer = Blob { media_type: LAYER, bytes: EMPTY_ARCHIVE.to_vec() };
-        let mut blobs = vec![layer.clone()];
+        let contents =
+            [EMPTY_ARCHIVE.to_vec()].into_iter().chain(self.layers.iter().map(|(byte, size)| vec![*byte; *size]));
+        let layers = Vec::from_iter(contents.map(|bytes| Blob { media_type: LAYER, bytes }));
+        let mut blobs = layers.clone();
         let mut platform = |architecture: &str| {
-            let config = self.config(architecture, &layer);
+            let config = self.config(architecture, &layers);
             let manifest = json!({
                 "schemaVersion": 2,
                 "mediaType": MANIFEST,
                 "config": config.descriptor(),
-                "layers": [layer.descriptor()],
+                "layers": Vec::from_iter(layers.iter().map(Blob::descriptor)),
             });
             blobs.push(config);
             (architecture.to_owned(), Blob::json(MANIFEST, &manifest))
@@ -112,7 +138,7 @@ impl ImageSpec {
         Built { blobs, platforms, top }
     }
 
-    fn config(&self, architecture: &str, layer: &Blob) -> Blob {
+    fn config(&self, architecture: &str, layers: &[Blob]) -> Blob {
         let mut labels = json!({
             "containers.bootc": "1",
             "org.opencontainers.image.version": self.name,
@@ -120,14 +146,15 @@ impl ImageSpec {
         if let Some(fault) = self.fault {
             labels["testbed.bootc.dev/fault"] = json!(fault);
         }
-        if let Some(kernel) = &self.kernel {
-            labels["testbed.bootc.dev/kernel"] = json!(kernel);
+        for (key, value) in &self.labels {
+            labels[key] = json!(value);
         }
+        labels.as_object_mut().into_iter().for_each(|labels| labels.retain(|_, value| value != ""));
         let config = json!({
             "architecture": architecture,
             "os": "linux",
             "config": {"Labels": labels},
-            "rootfs": {"type": "layers", "diff_ids": [layer.digest()]},
+            "rootfs": {"type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(Blob::digest))},
         });
         Blob::json(CONFIG, &config)
     }
@@ -173,6 +200,11 @@ impl Blob {
     fn json(media_type: &'static str, document: &Value) -> Self {
         let bytes = document.to_string().into_bytes();
         Self { media_type, bytes }
+    }
+
+    pub(super) fn manifest(bytes: Vec<u8>) -> Result<Self> {
+        let is_index = serde_json::from_slice::<Value>(&bytes)?["manifests"].is_array();
+        Ok(Self { media_type: if is_index { INDEX } else { MANIFEST }, bytes })
     }
 
     pub(super) fn digest(&self) -> String {

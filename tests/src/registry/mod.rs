@@ -6,6 +6,7 @@ mod proxy;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
 use http::header::CONTENT_TYPE;
@@ -17,7 +18,6 @@ use self::image::{Blob, check_tag};
 pub use self::image::{Image, ImageFault, ImageSpec};
 use self::proxy::Proxy;
 pub use self::proxy::{Credentials, RegistryAuth, RegistryFault, RegistryRequest, RequestKind};
-use crate::names::sha256;
 use crate::net::{self, Port};
 use crate::process::Process;
 use crate::sync::lock;
@@ -94,6 +94,26 @@ impl Registry {
 
     /// The digest that `tag` points at, if it exists.
     pub async fn resolve(&self, tag: &str) -> Result<Option<String>> {
+        Ok(self.manifest(tag).await?.map(|manifest| manifest.digest()))
+    }
+
+    /// Points the tag `to` at whatever `from` points at.
+    pub async fn copy_tag(&self, from: &str, to: &str) -> Result<()> {
+        check_tag(to)?;
+        self.put_manifest(to, &self.manifest(from).await?.with_context(|| format!("there is no tag {from}"))?).await
+    }
+
+    /// Makes it a registry that has the referrers API, and none of the tags that stand in for that.
+    pub fn serve_referrers(&self, serves: bool) {
+        self.proxy.serves_referrers.store(serves, Ordering::SeqCst);
+    }
+
+    /// As a client that pushes sees the image.
+    pub fn direct_reference(&self, image: &Image) -> String {
+        format!("{}/{REPOSITORY}@{}", self.direct_address(), image.digest)
+    }
+
+    async fn manifest(&self, tag: &str) -> Result<Option<Blob>> {
         check_tag(tag)?;
         let request = Request::get(format!("/v2/{REPOSITORY}/manifests/{tag}"));
         let answer = self.direct.send(request.body(Vec::new().into())?).await?;
@@ -102,8 +122,7 @@ impl Registry {
             return Ok(None);
         }
         ensure!(status.is_success(), "the registry answered {status}");
-        let manifest = answer.into_body().collect_bytes().await?;
-        Ok(Some(format!("sha256:{}", sha256(manifest))))
+        Blob::manifest(answer.into_body().collect_bytes().await?.into()).map(Some)
     }
 
     /// Changes what the registry asks for. Tokens issued for other credentials

@@ -1,6 +1,7 @@
 //! What crane's registry lacks: authentication, failures and a record of requests.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -58,6 +59,12 @@ pub enum RegistryAuth {
     Token(Credentials),
     /// A bearer token that anyone can have, as public registries do.
     AnonymousToken,
+    /// A bearer token, which its realm gives for this refresh token in a POST, as ACR does.
+    IdentityToken(String),
+    /// Like `Basic`, but a login that has expired gets 403, as at ECR.
+    Expiring(Credentials),
+    /// Like `Token`, but a repository answers a stranger with this status, and only `/v2/` has the challenge.
+    Hidden(Credentials, StatusCode),
 }
 
 /// A way for the registry to fail.
@@ -78,18 +85,23 @@ pub enum RequestKind {
     Tag,
     /// A manifest by digest.
     Manifest,
-    /// A config or a layer.
+    /// A config or a layer, for a pull.
     Blob,
+    /// A blob that the coordinator or the plugin reads.
+    Document,
     Token,
     Other,
 }
 
 impl RequestKind {
-    fn of(path: &str) -> Self {
-        let mut segments = path.rsplit('/');
+    fn of(request: &Request) -> Self {
+        let mut segments = request.uri().path().rsplit('/');
         match (segments.next(), segments.next()) {
             (Some(digest), Some("manifests")) if digest.contains(':') => Self::Manifest,
             (_, Some("manifests")) => Self::Tag,
+            (_, Some("blobs")) if header(request, http::header::USER_AGENT).starts_with("bootc-rollout/") => {
+                Self::Document
+            }
             (_, Some("blobs")) => Self::Blob,
             (Some("token"), Some("")) => Self::Token,
             _ => Self::Other,
@@ -112,6 +124,7 @@ pub(super) struct Proxy {
     /// With the one kind of request that it is for, if not for all.
     pub(super) fault: watch::Sender<Option<(RegistryFault, Option<RequestKind>)>>,
     pub(super) requests: Mutex<Vec<RegistryRequest>>,
+    pub(super) serves_referrers: AtomicBool,
 }
 
 impl Proxy {
@@ -122,6 +135,7 @@ impl Proxy {
             auth: Mutex::default(),
             fault: watch::Sender::default(),
             requests: Mutex::default(),
+            serves_referrers: AtomicBool::default(),
         });
         let router = Router::new().fallback(answer).with_state(proxy.clone());
         Ok((proxy, net::serve(runtime, router)?))
@@ -145,44 +159,72 @@ impl Proxy {
         }
     }
 
-    /// A challenge or a token; nothing if the request may pass.
-    fn authenticate(&self, kind: RequestKind, request: &Request) -> Option<Response> {
-        let presented = header(request, AUTHORIZATION);
-        let login = match &*lock(&self.auth) {
+    /// A challenge or a token; nothing if the request may pass. `form` is the body of a POST for a token.
+    fn authenticate(&self, kind: RequestKind, request: &Request, form: &[u8]) -> Option<Response> {
+        let (presented, auth) = (header(request, AUTHORIZATION), lock(&self.auth).clone());
+        let field = |name| url::form_urlencoded::parse(form).find(|(key, _)| key == name).unwrap_or_default().1;
+        let (secret, is_known) = match &auth {
             RegistryAuth::Open => return None,
-            RegistryAuth::Basic(credentials) => {
-                return (presented != credentials.header()).then(basic_challenge);
+            RegistryAuth::Expiring(login) if !presented.is_empty() => {
+                return (presented != login.header()).then(|| failure(StatusCode::FORBIDDEN, "DENIED"));
             }
-            RegistryAuth::Token(credentials) => Some(credentials.header()),
-            RegistryAuth::AnonymousToken => None,
+            RegistryAuth::Basic(login) | RegistryAuth::Expiring(login) => {
+                return (presented != login.header()).then(basic_challenge);
+            }
+            RegistryAuth::Token(login) | RegistryAuth::Hidden(login, _) => {
+                (login.header(), presented == login.header())
+            }
+            RegistryAuth::AnonymousToken => (String::new(), true),
+            RegistryAuth::IdentityToken(token) => {
+                let is_grant = field("grant_type") == "refresh_token" && field("service") == "testbed";
+                (token.clone(), is_grant && !field("scope").is_empty() && field("refresh_token") == *token)
+            }
         };
-        let token = sha256(login.as_deref().unwrap_or_default());
+        let token = sha256(secret);
         if kind == RequestKind::Token {
-            if login.is_some_and(|login| login != presented) {
-                return Some(basic_challenge());
-            }
-            let body = json!({"token": token, "expires_in": 300}).to_string();
-            return Some(([(CONTENT_TYPE, "application/json")], body).into_response());
+            let name = if form.is_empty() { "token" } else { "access_token" };
+            let answer = ([(CONTENT_TYPE, "application/json")], json!({name: token, "expires_in": 300}).to_string());
+            return Some(if is_known { answer.into_response() } else { basic_challenge() });
         }
         (presented != format!("Bearer {token}")).then(|| {
-            let realm = format!("http://{}/token", header(request, HOST));
-            let scope = format!("repository:{}:pull", super::REPOSITORY);
-            challenge(format!(r#"Bearer realm="{realm}",service="testbed",scope="{scope}""#))
+            let realm = format!(r#"Bearer realm="http://{}/token",service="testbed""#, header(request, HOST));
+            match auth {
+                _ if request.uri().path() == "/v2/" => challenge(realm),
+                RegistryAuth::Hidden(_, status) => failure(status, "NAME_UNKNOWN"),
+                _ => challenge(format!(r#"{realm},scope="repository:{}:pull""#, super::REPOSITORY)),
+            }
         })
+    }
+
+    /// crane has no referrers API, so its clients keep that very list under a tag.
+    async fn forward(&self, mut request: Request) -> Result<Response> {
+        let path = request.uri().path().to_owned();
+        if !self.serves_referrers.load(Ordering::SeqCst) {
+            return net::forward(&self.upstream, request).await;
+        }
+        if path.contains("/manifests/sha256-") && !path.ends_with(".sig") {
+            return Ok(failure(StatusCode::NOT_FOUND, "MANIFEST_UNKNOWN"));
+        }
+        *request.uri_mut() = path.replace("/referrers/sha256:", "/manifests/sha256-").parse()?;
+        let answer = net::forward(&self.upstream, request).await?;
+        let has_none = path.contains("/referrers/") && answer.status() == StatusCode::NOT_FOUND;
+        Ok(if has_none { json!({"schemaVersion": 2, "manifests": []}).to_string().into_response() } else { answer })
     }
 }
 
-async fn answer(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
+async fn answer(State(proxy): State<Arc<Proxy>>, mut request: Request) -> Response {
     let path = request.uri().path().to_owned();
-    let kind = RequestKind::of(&path);
+    let kind = RequestKind::of(&request);
     lock(&proxy.requests).push(RegistryRequest { at: Timestamp::now(), method: request.method().clone(), path, kind });
     if let Some(response) = proxy.fault(kind).await {
         return response;
     }
-    if let Some(response) = proxy.authenticate(kind, &request) {
+    let body = if kind == RequestKind::Token { std::mem::take(request.body_mut()) } else { Default::default() };
+    let form = axum::body::to_bytes(body, 64 << 10).await.unwrap_or_default();
+    if let Some(response) = proxy.authenticate(kind, &request, &form) {
         return response;
     }
-    let forwarded = net::forward(&proxy.upstream, request).await;
+    let forwarded = proxy.forward(request).await;
     forwarded.unwrap_or_else(|_| failure(StatusCode::BAD_GATEWAY, "UNAVAILABLE"))
 }
 

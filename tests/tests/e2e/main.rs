@@ -5,6 +5,7 @@ mod failures;
 mod gate;
 mod going_back;
 mod hosts;
+mod images;
 mod install;
 mod monitoring;
 mod plugin;

@@ -44,6 +44,9 @@ pub fn may_start(cx: Context, pool: &Entry, goal: &Target, no_login: Option<&Cau
     if cx.is_gated() || cx.ours.operation().is_some() || pool.is_expedited(goal) || pool.sends_back(cx.who().uid) {
         return Continue(());
     }
+    // The refused image may be the target itself, if it could be checked only late.
+    let refused = || Reason::ImageRefused.because("The pool is held for a refused image, so nothing is pulled.");
+    unless((pool.hold_reason == Some(Reason::ImageRefused)).then(refused))?;
     let said = &cx.seen.node.ours.report;
     let continues = said.phase == Some(Phase::Staging) && said.desired_image == Some(goal.image.to_string());
     let began = said.since.filter(|_| continues).unwrap_or(whole_seconds(cx.clock.now));

@@ -172,7 +172,7 @@ impl RawEntry {
             reference: image.image.image,
             digest: image.image_digest,
             version: image.version.map(|version| one_line(&version, 128)),
-            architecture: image.architecture,
+            architecture: image.architecture.map(|architecture| one_line(&architecture, 32)),
             locked: self.download_only,
             soft_reboot_capable: self.soft_reboot_capable,
             composefs: self.composefs.is_some(),

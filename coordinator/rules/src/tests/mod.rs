@@ -10,3 +10,4 @@ mod skew;
 mod slots;
 mod status;
 mod targets;
+mod vetting;

@@ -120,7 +120,7 @@ impl Rig {
     }
 
     pub fn point_tag_at(&mut self, name: char) -> &mut Self {
-        let resolved = Some(Resolved { digest: digest(name), platforms: Vec::new() });
+        let resolved = Some(Resolved::from(digest(name)));
         self.world.lookups.insert("workers".into(), Lookup { resolved, ..Lookup::default() });
         self
     }

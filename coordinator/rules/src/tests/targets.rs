@@ -150,7 +150,7 @@ fn nothing_is_granted_and_no_hold_is_lifted_until_an_edit_is_understood() {
 fn the_target_names_every_digest_that_counts_as_it() {
     let mut rig = Rig::new(0, json!({"image": {"ref": image('b').to_string(), "alsoAccept": [digest('c')]}}));
     let platforms = vec![Platform { digest: digest('d'), architecture: "arm64".into() }];
-    rig.world.lookups.get_mut("workers").unwrap().resolved = Some(Resolved { digest: digest('b'), platforms });
+    rig.world.lookups.get_mut("workers").unwrap().resolved = Some(Resolved { platforms, ..digest('b').into() });
     let target = rig.settle().entry().target.as_ref().unwrap();
     assert_eq!(['a', 'b', 'c', 'd'].map(|name| target.includes(&digest(name))), [false, true, true, true]);
 }

@@ -21,6 +21,8 @@ pub struct PullSecret {
 pub struct Login {
     pub user: String,
     pub password: String,
+    /// An OAuth2 refresh token, which is used in place of the password.
+    pub identity_token: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -34,6 +36,8 @@ struct RawLogin {
     auth: String,
     username: String,
     password: String,
+    #[serde(alias = "identityToken")]
+    identitytoken: String,
 }
 
 impl PullSecret {
@@ -48,20 +52,23 @@ impl PullSecret {
             .filter(|_| shaped)
             .ok_or("is not a Docker config with an `auths` object")?;
         let mut logins = BTreeMap::new();
-        for (key, RawLogin { auth, username, password }) in raw.auths {
+        for (key, RawLogin { auth, username, password, identitytoken }) in raw.auths {
+            let identity_token = Some(identitytoken.trim().to_owned()).filter(|token| !token.is_empty());
             let login = if auth.is_empty() {
-                // Hosts read only `auth`, though the kubelet takes either form.
+                // Hosts skip an entry without `auth`, even if it has a token. The kubelet takes either form.
+                let username =
+                    if username.is_empty() && identity_token.is_some() { "<token>".into() } else { username };
                 if !username.is_empty() {
                     config["auths"][&key]["auth"] = BASE64_STANDARD.encode(format!("{username}:{password}")).into();
                 }
-                Login { user: username, password }
+                Login { user: username, password, identity_token }
             } else {
                 let pair = BASE64_STANDARD.decode(auth.trim()).ok().and_then(|pair| String::from_utf8(pair).ok());
                 let pair = pair.as_ref().and_then(|pair| pair.split_once(':'));
                 let (user, password) = pair.ok_or("has an `auth` that is not `user:password` in base64")?;
-                Login { user: user.to_owned(), password: password.to_owned() }
+                Login { user: user.to_owned(), password: password.to_owned(), identity_token }
             };
-            if !login.user.is_empty() {
+            if !login.user.is_empty() || login.identity_token.is_some() {
                 logins.insert(scope_of(&key).to_owned(), login);
             } else if let Some(auths) = config["auths"].as_object_mut() {
                 // `docker login` leaves such entries when a helper has the password. On a host one would hide a login.

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::spec::{PrometheusSpec, SecretRef};
+use super::{
+    signer::Signer,
+    spec::{PrometheusSpec, SecretRef},
+};
 use crate::{
     image::{Digest, ImageRef},
     labels::Selector,
@@ -20,6 +23,8 @@ pub struct Settings {
     pub source: String,
     pub image: ImageRef,
     pub also_accept: Vec<Digest>,
+    /// Empty if no signature is asked for.
+    pub signers: Vec<Signer>,
     pub pull_secret: Option<SecretRef>,
     pub max_unavailable: Cap,
     pub max_joining: Cap,

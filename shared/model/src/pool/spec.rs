@@ -68,6 +68,30 @@ pub struct ImageSpec {
     pub min_age: Option<String>,
     /// Hosts pull with their container policy enforced.
     pub require_signature: Option<bool>,
+    /// A new digest needs a cosign signature by any one of these before nodes hear of it.
+    #[schemars(length(max = 16))]
+    pub verify: Option<Vec<VerifySpec>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VerifySpec {
+    /// The text of cosign.pub.
+    #[schemars(length(max = 8192))]
+    pub public_key: Option<String>,
+    /// An identity that Sigstore's certificate authority has vouched for.
+    pub keyless: Option<KeylessSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeylessSpec {
+    /// The OIDC issuer, exactly.
+    #[schemars(length(min = 1, max = 1024))]
+    pub issuer: String,
+    /// A regular expression for the certificate's subject. It must start with ^; end it with $ or a slash.
+    #[schemars(length(min = 1, max = 1024))]
+    pub subject_reg_exp: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::halt::Halt;
 use crate::{
     cause::{Cause, Reason},
+    image::{Change, Digest, digest_in},
     stored::is_default,
     workload::Baseline,
 };
@@ -61,6 +62,18 @@ pub struct PoolStatus {
     /// The good image before that one.
     #[serde(skip_serializing_if = "is_default")]
     pub previous_good_image: Option<String>,
+    /// The last 50 digests that were good or deployed here. A tag may move back to one without approval.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub good_digests: Vec<String>,
+    /// The digest that the ref points at, if it failed a check.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused: Option<Refusal>,
+    /// Which of the pool's digests have a signature that image.verify accepts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verified: Option<Verified>,
+    /// What the newest digest changes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub change: Option<Change>,
     /// The nodes that have failed on the target digest, including those that no longer exist.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failures: Vec<NodeFailure>,
@@ -89,6 +102,16 @@ pub struct PoolStatus {
 impl PoolStatus {
     pub fn condition(&self, kind: &str) -> Option<&PoolCondition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// The digest that is up for a decision: the refused one, or else the target.
+    pub fn newest_digest(&self) -> Option<Digest> {
+        digest_in(self.refused.as_ref().map(|refused| &refused.digest).or(self.target_digest.as_ref())?)
+    }
+
+    /// The digest that waits for approval because it is older.
+    pub fn downgrade(&self) -> Option<Digest> {
+        digest_in(&self.refused.as_ref().filter(|refused| refused.check == Ground::Downgrade)?.digest)
     }
 
     /// Why the condition is True, if it is.
@@ -170,4 +193,33 @@ pub struct CanaryStatus {
     /// Whether the soak is over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub passed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    pub digest: String,
+    /// The image.ref that it came from.
+    #[serde(rename = "ref")]
+    pub source: String,
+    /// Bootable, Architecture, Kubelet, Signature or Downgrade.
+    #[schemars(with = "String")]
+    pub check: Ground,
+    /// What is wrong, and what would clear it.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub enum Ground {
+    Bootable,
+    Architecture,
+    Kubelet,
+    Signature,
+    Downgrade,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Verified {
+    /// A hash of image.verify as it was then.
+    pub signers: String,
+    pub digests: Vec<String>,
 }

@@ -6,6 +6,7 @@ use super::{
     Canary, Cap, DEFAULT_RECOVERY_TIMEOUT, Settings,
     schema::IntOrString,
     settings::Query,
+    signer::signers,
     spec::{Approval, OnDrainTimeout, OnJoinTimeout, PoolSpec, RebootPolicy, WantedCondition},
 };
 use crate::{
@@ -70,6 +71,7 @@ impl TryFrom<PoolSpec> for Settings {
             source: spec.image.reference.trim().to_owned(),
             image,
             also_accept,
+            signers: signers(spec.image.verify)?,
             pull_secret: spec.pull_secret_ref,
             max_unavailable: cap("rollout.maxUnavailable", rollout.max_unavailable, Cap::Nodes(1))?,
             max_joining: cap("join.maxConcurrent", join.max_concurrent, Cap::Percent(100))?,

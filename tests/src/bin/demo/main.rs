@@ -4,6 +4,7 @@ mod bad_image;
 mod evidence;
 mod live;
 mod plugin;
+mod refused_image;
 mod rollout;
 mod screen;
 mod workload;
@@ -48,6 +49,8 @@ enum Scenario {
     Rollout,
     /// An image kills the kubelet: one node is touched and comes back by itself
     BadImage,
+    /// A tag moves to an image that nobody has signed: no node hears of it
+    RefusedImage,
 }
 
 impl Scenario {
@@ -55,6 +58,7 @@ impl Scenario {
         match self {
             Self::Rollout => rollout::options(),
             Self::BadImage => bad_image::options(),
+            Self::RefusedImage => refused_image::options(),
         }
     }
 
@@ -62,6 +66,7 @@ impl Scenario {
         match self {
             Self::Rollout => rollout::play(testbed, screen).await,
             Self::BadImage => bad_image::play(testbed, screen).await,
+            Self::RefusedImage => refused_image::play(testbed, screen).await,
         }
     }
 }

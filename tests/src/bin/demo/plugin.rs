@@ -25,8 +25,13 @@ impl Plugin {
 
     /// Prints the status once.
     pub async fn status(&self) -> Result<()> {
-        self.screen.toned(Tone::Strong, "\n$ kubectl bootc status");
-        ensure!(self.command(&["status"]).status().await?.success(), "kubectl bootc status failed");
+        self.show(&["status"]).await
+    }
+
+    pub async fn show(&self, args: &[&str]) -> Result<()> {
+        let typed = format!("kubectl bootc {}", args.join(" "));
+        self.screen.toned(Tone::Strong, &format!("\n$ {typed}"));
+        ensure!(self.command(args).status().await?.success(), "{typed} failed");
         Ok(())
     }
 

@@ -151,3 +151,35 @@ async fn the_two_sides_of_a_hosted_cluster_each_get_their_part() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_coordinator_gets_a_trust_root_and_the_manuals_credential_helper() -> Result<()> {
+    let manual = fs::read_to_string(checkout().join("docs/images.md"))?;
+    let example = manual.split("```yaml\n").find(|block| block.starts_with("registry:")).context("no example")?;
+    let mut values: Value = serde_saphyr::from_str(example.split("```").next().unwrap_or_default())?;
+    values["registry"]["sigstoreTrustedRoot"] = json!("\u{feff}{\"mediaType\": \"trustedroot\"}\r\n");
+    values["coordinator"]["podLabels"] = json!({"azure.workload.identity/use": "true"});
+    let objects = render(values.clone()).await?;
+
+    assert_eq!(
+        of_kind(&objects, "ConfigMap")[0]["data"],
+        json!({"trusted_root.json": "{\"mediaType\": \"trustedroot\"}\r\n"})
+    );
+    let account = of_kind(&objects, "ServiceAccount").into_iter().find(|it| it.name() == "bootc-coordinator");
+    assert_eq!(account.context("none")?["metadata"]["annotations"], values["coordinator"]["serviceAccountAnnotations"]);
+    let pod = &of_kind(&objects, "Deployment")[0]["spec"]["template"];
+    assert_eq!(pod["metadata"]["labels"]["azure.workload.identity/use"], "true");
+    assert_eq!(pod["spec"]["initContainers"], values["coordinator"]["initContainers"]);
+    let container = &pod["spec"]["containers"][0];
+    for list in [&container["volumeMounts"], &pod["spec"]["volumes"]] {
+        assert_eq!([&list[0]["name"], &list[1]["name"]], ["sigstore", "helpers"]);
+    }
+    let env = container["env"].as_array().context("no variables")?;
+    for (name, value) in [
+        ("BOOTC_SIGSTORE_TRUSTED_ROOT", "/etc/sigstore/trusted_root.json"),
+        ("BOOTC_CREDENTIAL_HELPERS", "registry.example=/helpers/docker-credential-ecr-login"),
+    ] {
+        assert!(env.contains(&json!({"name": name, "value": value})), "{name}: {env:?}");
+    }
+    Ok(())
+}

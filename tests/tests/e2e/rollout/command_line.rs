@@ -111,6 +111,9 @@ async fn a_user_drives_a_testbed_from_the_shell_and_sigterm_leaves_no_process() 
     let v2 = run("image v2 --multi-arch").await?;
     assert!(v2.contains("/os@sha256:"), "{v2}");
     assert_eq!(run("image v2").await?, v2);
+    let labelled = run("image v3 --label version=3=x --label containers.bootc= --tag stable --tag next").await?;
+    assert_eq!([run("image stable").await?, run("image next").await?], [labelled.as_str(); 2]);
+    assert!(refusal(&mut testbed(dir, "image v3 --label version=4")).await?.contains("other options"));
     assert_ne!(run("image bad --fault no-boot").await?, v2);
     assert!(refusal(&mut testbed(dir, "join late --image unpushed")).await?.contains("unpushed"));
     assert!(refusal(&mut testbed(dir, "host nobody status")).await?.contains("nobody"));

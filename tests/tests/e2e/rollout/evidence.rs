@@ -107,3 +107,12 @@ pub async fn output_of(command: &mut tokio::process::Command) -> Result<String> 
     ensure!(output.status.success(), "{:?}: {}", command.as_std(), String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
+
+pub async fn wait_target(s: &Scenario, pool: &str, image: &Image) -> Result<Object> {
+    s.wait(Kind::Pool, pool, "its target", |pool| {
+        pool.is_observed()
+            && pool["status"]["targetDigest"] == image.digest
+            && pool.condition("Degraded")["reason"] == "Healthy"
+    })
+    .await
+}

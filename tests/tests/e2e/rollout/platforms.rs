@@ -18,10 +18,11 @@ fn each_platform_reboots_once_and_a_missing_one_is_reported_and_never_drained() 
         let amd64_only = s.push("amd64-only").await?;
         create_pool_for(s, POOL, &s.registry().tagged("v2"), json!({"rollout": {"maxUnavailable": 3}})).await?;
         create_pool_for(s, "no-index", &amd64_only.reference(), json!({})).await?;
-        for (node, pool, platform) in [("s390x", POOL, "linux/s390x"), ("no-index", "no-index", "linux/arm64")] {
-            assert_eq!(wait_message(s, node, platform).await?.ours("reason"), "PlatformMissing");
-            wait_says(s, pool, "Degraded", "NodeDegraded", platform).await?;
-        }
+        assert_eq!(wait_message(s, "s390x", "linux/s390x").await?.ours("reason"), "PlatformMissing");
+        wait_says(s, POOL, "Degraded", "NodeDegraded", "linux/s390x").await?;
+        wait_says(s, POOL, "UpToDate", "RolloutInProgress", "The image has no platform for: s390x").await?;
+        wait_says(s, "no-index", "Degraded", "ImageRefused", "it is for amd64, and the pool's nodes are arm64").await?;
+        assert!(pulls(s, "s390x")?.is_empty() && pulls(s, "no-index")?.is_empty());
 
         let pool = wait_says(s, POOL, "UpToDate", "RolloutInProgress", "2/3 updated").await?;
         assert_eq!(pool["status"]["targetDigest"], v2.digest);

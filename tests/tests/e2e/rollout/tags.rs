@@ -2,15 +2,6 @@
 
 use crate::{rollout::evidence::*, support::*};
 
-async fn wait_target(s: &Scenario, pool: &str, image: &Image) -> Result<Object> {
-    s.wait(Kind::Pool, pool, "its target", |pool| {
-        pool.is_observed()
-            && pool["status"]["targetDigest"] == image.digest
-            && pool.condition("Degraded")["reason"] == "Healthy"
-    })
-    .await
-}
-
 #[test]
 fn a_moved_tag_starts_a_rollout_that_outlasts_a_failing_registry() {
     scenario(Options::with_nodes(1), async |s| {

@@ -1,9 +1,11 @@
 //! Which reads each step of an update rests on.
 
-use bootc_agent_rules::{Decision, Effect, Freshness, needs_pods};
-use bootc_model::owned::Field;
+use std::time::Duration;
 
-use crate::rig::Rig;
+use bootc_agent_rules::{Decision, Effect, Freshness, needs_budgets, needs_pods};
+use bootc_model::{cause::Reason, owned::Field, report::Phase, time::after};
+
+use crate::rig::{Change, Rig};
 
 /// Each step up to the next wait, with the reads that it needs. The rules get the pods only as the loop gives them.
 fn steps(rig: &mut Rig) -> Vec<(String, Freshness)> {
@@ -45,4 +47,44 @@ fn whatever_takes_a_node_down_rests_on_fresh_reads() {
     let back = steps(rig.reboot(false).post_ready());
     assert_eq!(back.iter().map(|(_, needs)| *needs).max(), Some(Freshness::Read), "{back:?}");
     assert!(rig.is_restored());
+}
+
+#[test]
+fn a_slot_is_accepted_on_a_recent_look_at_the_host_and_renewed_with_a_list_of_the_pods() {
+    let reads = |rig: &Rig| (rig.decide().reads().cluster, rig.decide().reads().recent_host);
+    assert_eq!(reads(Rig::new().settle().grant()), (Freshness::Read, true));
+    let mut rig = Rig::new().draining();
+    rig.now = after(rig.now, Duration::from_secs(20));
+    rig.until(|rig| matches!(rig.decide(), Decision::Run(Effect::Slot(..))));
+    assert_eq!(reads(&rig), (Freshness::ReadWithPods, false));
+}
+
+#[test]
+fn pods_are_watched_from_the_staged_image_to_the_reboot() {
+    let needs = |rig: &Rig| needs_pods(rig.seen.node.operation(), &rig.seen.host);
+    let mut rig = Rig::new();
+    assert!(!needs(&rig) && needs(rig.settle()));
+    let mut rig = rig.rebooting();
+    rig.seen.host.staging = Default::default();
+    assert!(needs(&rig) && !needs(rig.reboot(false)));
+}
+
+#[test]
+fn budgets_are_read_as_a_node_joins_the_queue_and_before_its_cordon() {
+    let needs = |rig: &mut Rig| needs_budgets(&rig.seen.node.clone(), Some(rig.pool()));
+    let mut rig = Rig::new();
+    assert!(needs(rig.until(|rig| rig.seen.node.ours.report.phase == Some(Phase::Staging))));
+    assert!(!needs(rig.settle()));
+    let asking: [Change; _] = [
+        |rig| rig.pool().alone = true,
+        |rig| rig.pool().policy.wait_for_budgets = true,
+        |rig| rig.seen.node.ours.report.reason = Some(Reason::DrainImpossible),
+        |rig| _ = rig.grant().until(|rig| rig.record().operation.is_some()),
+    ];
+    for (index, change) in asking.into_iter().enumerate() {
+        let mut rig = rig.clone();
+        change(&mut rig);
+        assert!(needs(&mut rig), "case {index}");
+    }
+    assert!(!needs(&mut rig.draining()));
 }

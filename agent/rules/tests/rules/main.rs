@@ -2,6 +2,7 @@
 
 mod diagram;
 mod drain;
+mod edges;
 mod failures;
 mod freshness;
 mod gate;

@@ -318,7 +318,10 @@ fn failures_on_a_digest_that_the_whole_pool_has_run_halt_it_only_in_twos_and_lap
     }
     let remove: Change = |rig| (rig.world.nodes.remove("n2"), rig.wait(1)).1;
     let a_day: Change = |rig| rig.wait(24 * 3600);
-    for (joiners, change, halted) in [(false, remove, false), (false, a_day, false), (true, remove, true)] {
+    let less: Change = |rig| rig.wait(23 * 3600);
+    for (joiners, change, halted) in
+        [(false, remove, false), (false, a_day, false), (false, less, true), (true, remove, true)]
+    {
         let mut rig = Rig::new(3, json!({"rollout": {"maxFailures": 1}}));
         rig.update("n1", Outcome::Updated).update("n2", Outcome::Updated).update("n3", Outcome::Updated);
         if joiners {
@@ -354,4 +357,22 @@ fn a_halt_outlasts_the_loss_of_every_node_that_lacks_the_image() {
     rig.update("n1", Outcome::Updated).update("n2", Outcome::Failed).world.nodes.remove("n2");
     let status = rig.wait(1).wait(100_000).status();
     assert_eq!((status.halt_reason.is_some(), status.failures.len(), &status.deployed_digest), (true, 1, &None));
+}
+
+#[test]
+fn only_a_rebooting_node_with_no_claim_is_waited_for_when_it_vanishes() {
+    let cases: [(Change, _); _] = [
+        (|rig| rig.reboot("n1"), true),
+        (|rig| rig, false),
+        (|rig| rig.reboot("n1").slot("n1", |slot| slot.outcome = Some(Outcome::Updated)), false),
+        (|rig| rig.reboot("n1").slot("n1", |slot| slot.claimed = true), false),
+        (|rig| rig.reboot("n1").claim("n1", Claim::default()), false),
+        (|rig| rig.reboot("n1").wait(1200), false),
+    ];
+    for (index, (story, kept)) in cases.into_iter().enumerate() {
+        let mut rig = Rig::new(3, json!({"rollout": {"maxUnavailable": 2, "maxFailures": 9}}));
+        story(rig.settle().update("n2", Outcome::Failed).accept("n1")).world.nodes.remove("n1");
+        assert_eq!(rig.wait(1).slot_of("n1").is_some(), kept, "case {index}");
+        assert!(rig.status().failures.iter().all(|failure| !failure.joining));
+    }
 }

@@ -1,6 +1,9 @@
 //! The fleet's rules, run against a world in memory.
 
+mod events;
 mod failures;
+mod forecast;
+mod good_images;
 mod invariants;
 mod policy;
 mod queue;
@@ -11,3 +14,4 @@ mod slots;
 mod status;
 mod targets;
 mod vetting;
+mod world;

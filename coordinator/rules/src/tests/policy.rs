@@ -1,7 +1,7 @@
 use bootc_model::{cause::Reason, entry::Hold, pool::Pool, report::Phase, slot::Outcome};
 use serde_json::{Value, json};
 
-use super::rig::{Change, Rig, digest, id, image};
+use super::rig::{Change, Rig, digest, id, image, record};
 use crate::memory::Memory;
 
 /// Another pool on the same tag, which selects the nodes labelled `pool=<name>`.
@@ -335,4 +335,54 @@ fn each_grant_has_a_query_of_its_own() {
     }
     rig.now += jiff::SignedDuration::from_secs(1);
     assert_eq!((rig.stage("n2", 'b').settle().holders().len(), rig.queries), (2, 2));
+}
+
+#[test]
+fn a_digest_has_no_age_to_wait_for() {
+    let mut rig = Rig::new(1, json!({"image": {"ref": image('b'), "minAge": "1h"}}));
+    assert_eq!(rig.settle().holders(), ["n1"]);
+}
+
+#[test]
+fn a_canary_is_forgotten_once_the_spec_has_none() {
+    let mut rig = canary(json!({"rollout": {"canary": {}}}));
+    rig.set_spec(json!({})).settle();
+    assert_eq!((rig.holders(), &rig.status().canary), (vec!["n2"], &None));
+}
+
+#[test]
+fn a_plan_says_when_time_alone_will_change_it() {
+    let mut rig = Rig::new(1, json!({"image": {"ref": "r.example/os:stable", "minAge": "1h"}}));
+    assert_eq!(rig.settle().plan().wake, "2027-01-01T01:00Z".parse().ok());
+}
+
+#[test]
+fn a_retry_starts_the_soak_again() {
+    let mut rig = canary(json!({"rollout": {"canary": {"soak": "10m"}}}));
+    rig.wait(500).pool(|pool| pool.retry = Some("1".into()));
+    assert_eq!([599, 1].map(|seconds| rig.wait(seconds).holders().len()), [0, 1]);
+}
+
+#[test]
+fn control_plane_nodes_of_two_pools_do_not_go_together() {
+    let second = json!({"matchExpressions": [{"key": "pool", "operator": "DoesNotExist"}]});
+    let mut rig = Rig::new(2, json!({"nodeSelector": second}));
+    let role = ("node-role.kubernetes.io/control-plane", "");
+    add_pool(&mut rig, "first", &[]).label("n1", role.0, role.1).node("n2", |node| {
+        node.labels = [role, ("pool", "first")].into_iter().collect();
+        record(node).pool_uid = Some("first".into());
+    });
+    assert_eq!(rig.settle().holders().len(), 1);
+}
+
+#[test]
+fn a_pool_that_has_lost_its_nodes_lets_no_other_go() {
+    let second = json!({"matchExpressions": [{"key": "pool", "operator": "DoesNotExist"}]});
+    let mut rig = Rig::new(2, json!({"nodeSelector": second, "rollout": {"after": ["first"]}}));
+    assert_eq!(
+        add_pool(&mut rig, "first", &[]).label("n2", "pool", "first").boot("n2", 'b').settle().holders(),
+        ["n1"]
+    );
+    rig.world.nodes.remove("n2");
+    assert_eq!(rig.settle().condition("Ready").reason, "WaitingForPools");
 }

@@ -9,7 +9,7 @@ use bootc_model::{
 use serde_json::{Value, json};
 
 use super::rig::{Rig, image, record};
-use crate::{memory::Memory, step::Work};
+use crate::{Turn, Wait, memory::Memory, step::Work};
 
 fn web() -> Baseline {
     let (kind, namespace, name) = ("Deployment".into(), "default".into(), "web".into());
@@ -216,4 +216,44 @@ fn a_machine_that_registers_again_waits_for_recovery_too() {
     rig.workload = Ok(standing(3, &[], &[]));
     assert_eq!(rig.wait(5).wait(5).holders(), ["n2"]);
     assert_eq!(rig.status().failures, []);
+}
+
+#[test]
+fn a_degraded_workload_outlasts_the_target_but_not_the_wait_for_recovery() {
+    let mut rig = moved(json!({}), web(), standing(2, &["n1", "n2"], &[]));
+    let deferred =
+        |rig: &Rig| Vec::from_iter(rig.status().degraded_workloads.iter().map(|it| it.deferred_nodes.join(" ")));
+    assert_eq!(deferred(rig.wait(600)), ["n2"]);
+    let named = rig.status().waiting_for.iter().find(|it| it.reason == "NodesDeferred".into());
+    assert!(named.is_some_and(|it| it.message.contains("n2 (WorkloadDegraded")), "{named:?}");
+    rig.workload = Err("HTTP 429".into());
+    assert_eq!(deferred(rig.wait(5)), ["n2"]);
+    assert_eq!(deferred(rig.point_tag_at('c').settle()), ["n2"]);
+    assert_eq!(deferred(rig.set_spec(json!({"rollout": {"recoveryTimeout": "0s"}})).settle()), [""; 0]);
+}
+
+#[test]
+fn past_200_degraded_workloads_the_slot_is_kept() {
+    for (count, holder) in [(200, "n2"), (201, "n1")] {
+        let baseline = |number: usize| {
+            let uid = number.to_string();
+            Baseline { workload: Workload { uid: uid.clone(), ..web().workload }, controller: uid, ..web() }
+        };
+        let mut rig = Rig::new(2, json!({}));
+        rig.workload = Ok(standing(2, &[], &[]));
+        rig.settle().accept("n1").slot("n1", |slot| slot.workloads = (0..count).map(baseline).collect());
+        rig.reboot("n1").finish("n1", Outcome::Updated).wait(600);
+        assert_eq!((rig.status().degraded_workloads.len(), rig.holders()), (200, vec![holder]));
+    }
+}
+
+#[test]
+fn only_an_updated_holder_is_said_to_recover_and_nothing_stalls_meanwhile() {
+    for (outcome, recovers) in [(Outcome::Updated, true), (Outcome::Declined, false)] {
+        let mut rig = Rig::new(2, json!({}));
+        rig.workload = Ok(standing(2, &[], &[]));
+        let report = drain(&mut rig, "n1", web(), outcome).wait(599).report();
+        let recovering = report.nodes.iter().any(|it| it.turn == Turn::Wait(Wait::Recovering));
+        assert_eq!((recovering, report.stall), (recovers, None));
+    }
 }

@@ -169,3 +169,34 @@ fn a_digest_that_becomes_the_target_again_is_a_new_rollout_with_events_of_its_ow
     assert!(!started(&first).is_empty() && started(&first) != started(&third));
     assert_eq!(rig.pool(|pool| pool.retry = Some("1".into())).settle().status().rollout_id, third.rollout_id);
 }
+
+#[test]
+fn a_pool_is_ready_only_if_it_is_both_up_to_date_and_sound() {
+    let ready =
+        |rig: &mut Rig| format!("{} {}", rig.settle().condition("Ready").status.clone(), rig.condition("Ready").reason);
+    assert_eq!(ready(&mut Rig::new(0, json!({}))), "True NoNodesSelected");
+    let mut rig = Rig::new(1, json!({}));
+    assert_eq!(ready(&mut rig), "False RolloutInProgress");
+    assert_eq!(ready(rig.update("n1", Outcome::Updated)), "True AllUpdated");
+    rig.world.lookups.get_mut("workers").unwrap().error = Some("502".into());
+    assert_eq!(ready(&mut rig), "False TagResolutionError");
+}
+
+#[test]
+fn nodes_that_are_down_stall_a_pool_only_if_nothing_else_would_hold_them() {
+    fn down(rig: &mut Rig) -> &mut Rig {
+        rig.node("n2", |node| node.ready = false).say("n2", Phase::Staging, Reason::Pulling)
+    }
+    let cases: [(Change, _); _] = [
+        (down, Some(Reason::NodesDown)),
+        (|rig| down(rig).pool(|pool| pool.paused = true).stage("n2", 'b'), None),
+        (|rig| down(rig).node("n2", |node| node.skip = true), None),
+        (|rig| rig.say("n2", Phase::Staging, Reason::Pulling), None),
+        (|rig| rig.say("n2", Phase::Staged, Reason::BlockingPod), None),
+    ];
+    for (index, (change, stall)) in cases.into_iter().enumerate() {
+        let mut rig = Rig::new(2, json!({}));
+        rig.boot("n1", 'b').say("n1", Phase::UpToDate, Reason::RunsTarget);
+        assert_eq!(change(&mut rig).wait(3600).report().stall.map(|it| it.reason), stall, "case {index}");
+    }
+}

@@ -1,0 +1,82 @@
+//! What the rules hand to the loop besides a decision, and corners that no other table reaches.
+
+use bootc_agent_rules::{
+    Decision,
+    host::{AuthText, HostAction, Status, Unpin},
+    rivals_among,
+};
+use bootc_model::{cause::Reason, entry::Hold, pod::Pod, report::Phase, slot::Outcome};
+use serde_json::{Value, json};
+
+use crate::rig::{Rig, digest, image};
+
+#[test]
+fn another_updater_is_known_by_its_pods_labels() {
+    let pod = |key, value| Pod { labels: [(key, value)].into_iter().collect(), ..Pod::default() };
+    assert_eq!(rivals_among(&[pod("name", "web"), pod("k8s-app", "kured"), pod("team", "bootc-operator")]), ["kured"]);
+}
+
+#[test]
+fn an_action_is_logged_in_words_and_never_with_a_login() {
+    let action = HostAction::WriteAuth(Some(AuthText("password".into())));
+    assert_eq!(action.to_string(), "updating /run/ostree/auth.json");
+    assert_eq!(format!("{action:?}"), "WriteAuth(Some(<credentials>))");
+}
+
+#[test]
+fn only_a_verified_node_has_its_watchdog_removed_even_if_the_write_fails() {
+    let disarms = |rig: &Rig| matches!(rig.decide(), Decision::WriteNode(change) if change.disarms_if_refused);
+    let writes_that_disarm =
+        |rig: &mut Rig| std::iter::from_fn(|| Some(disarms(rig)).filter(|_| rig.step())).filter(|it| *it).count();
+    let mut rig = Rig::unhealthy();
+    assert_eq!(writes_that_disarm(rig.clone().wait(1200).reboot(false).post_ready()), 0);
+    (rig.active_units, rig.seen.active_units) = (vec!["gpu.service".into()], vec!["gpu.service".into()]);
+    assert!(disarms(&rig));
+
+    let mut unwatched = Rig::new().rebooting();
+    assert_eq!(writes_that_disarm(unwatched.reboot(false).post_ready()), 0);
+}
+
+#[test]
+fn a_second_slot_is_declined_and_the_first_is_kept() {
+    let mut rig = Rig::new().draining();
+    let held = rig.seen.slots[0].clone();
+    rig.grant().seen.slots.insert(0, held);
+    assert_eq!(Vec::from_iter(rig.settle().seen.slots.iter().map(|it| it.outcome)), [None, Some(Outcome::Declined)]);
+}
+
+#[test]
+fn no_pull_begins_while_a_refused_image_holds_the_pool() {
+    let mut rig = Rig::new();
+    (rig.pool().hold, rig.pool().hold_reason) = (Some(Hold::Invalid), Some(Reason::ImageRefused));
+    assert_eq!((rig.settle().says(), rig.pulls()), ((Phase::Staging, Reason::ImageRefused), 0));
+    rig.pool().hold_reason = None;
+    assert_eq!(rig.settle().pulls(), 1);
+}
+
+fn status(reference: &str, transport: &str, signature: &Value, read_only: [bool; 2]) -> Status {
+    let image = json!({"image": reference, "transport": transport, "signature": signature});
+    let booted = json!({"image": {"image": image, "imageDigest": digest('a')}, "readOnly": read_only[0]});
+    Status::parse(&json!({"status": {"booted": booted, "readOnly": read_only[1]}}).to_string()).unwrap()
+}
+
+#[test]
+fn only_a_registrys_tag_is_followed_again_and_with_the_check_that_it_had() {
+    let (tag, checked) = ("r.example/os:stable", Some("switch --enforce-container-sigpolicy 'r.example/os:stable'"));
+    for (reference, transport, signature, command) in [
+        (tag, "registry", json!(null), Some("switch 'r.example/os:stable'")),
+        (tag, "registry", json!("containerPolicy"), checked),
+        (tag, "registry", json!({"ostreeRemote": "os"}), checked),
+        (tag, "containers-storage", json!(null), None),
+        (&image('a').to_string(), "registry", json!(null), None),
+    ] {
+        let script = Unpin::to(&status(reference, transport, &signature, [false; 2]).booted.unwrap());
+        assert_eq!(script.as_ref().and_then(|it| it.0.split_once("-- bootc ")?.1.lines().next()), command);
+    }
+}
+
+#[test]
+fn a_host_is_read_only_wherever_bootc_says_so() {
+    let is = |places| status("r.example/os", "registry", &json!(null), places).read_only;
+    assert_eq!([[false, false], [true, false], [false, true]].map(is), [false, true, true]);
+}

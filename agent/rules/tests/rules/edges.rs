@@ -5,7 +5,7 @@ use bootc_agent_rules::{
     host::{AuthText, HostAction, Status, Unpin},
     rivals_among,
 };
-use bootc_model::{cause::Reason, entry::Hold, pod::Pod, report::Phase, slot::Outcome};
+use bootc_model::{cause::Reason, entry::Hold, pod::Pod, report::Phase, slot::Outcome, stored::Stored};
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, digest, image};
@@ -79,4 +79,47 @@ fn only_a_registrys_tag_is_followed_again_and_with_the_check_that_it_had() {
 fn a_host_is_read_only_wherever_bootc_says_so() {
     let is = |places| status("r.example/os", "registry", &json!(null), places).read_only;
     assert_eq!([[false, false], [true, false], [false, true]].map(is), [false, true, true]);
+}
+
+#[test]
+fn a_report_says_what_its_cause_is_about() {
+    let mut rig = Rig::new().draining();
+    assert_eq!(rig.seen.node.ours.report.subject.clone(), rig.pod().subject());
+}
+
+#[test]
+fn a_node_in_no_pool_gets_no_record_while_the_targets_are_missing() {
+    let mut rig = Rig::new();
+    rig.seen.targets = Stored::Absent;
+    assert_eq!(rig.settle().seen.node.ours, Default::default());
+}
+
+#[test]
+fn nothing_is_run_on_a_host_that_bootc_did_not_boot() {
+    let mut rig = Rig::new();
+    rig.facts().status.booted = None;
+    assert_eq!((rig.settle().says().1, rig.ran(|_| true)), (Reason::NotBootcHost, 0));
+}
+
+#[test]
+fn a_first_record_names_its_node() {
+    let mut rig = Rig::new();
+    rig.until(|rig| rig.seen.node.record().is_some());
+    assert_eq!(rig.record().node_uid, "n1-uid");
+}
+
+#[test]
+fn a_node_has_not_arrived_from_the_image_that_it_runs() {
+    let mut rig = Rig::new();
+    rig.pool().target = Some(image('a').into());
+    rig.facts().status.rollback = rig.facts().status.booted.clone();
+    assert_eq!(rig.settle().record().arrived, None);
+}
+
+#[test]
+fn a_node_whose_image_has_lost_its_lock_leaves_the_queue_until_it_has_one() {
+    let mut rig = Rig::new();
+    rig.settle().commands_fail = true;
+    rig.facts().status.staged.as_mut().unwrap().locked = Some(false);
+    assert_eq!(rig.settle().says().0, Phase::Staging);
 }

@@ -1,11 +1,14 @@
-use bootc_agent_rules::{Effect, host::Arming};
+use std::time::Duration;
+
+use bootc_agent_rules::{Effect, host::Arming, needs_pods};
 use bootc_model::{
     cause::Reason,
     object::Id,
     pod::{Container, Controller, Pod},
-    pool::DrainMode,
+    pool::{DrainMode, OnDrainTimeout},
     report::Phase,
     slot::Outcome,
+    time::after,
     workload::Workload,
 };
 
@@ -148,4 +151,29 @@ fn no_watchdog_is_armed_to_return_to_the_image_that_the_pool_is_leaving() {
     (rig.pool().target, rig.pool().policy.watchdog) = (Some(image('a').into()), true);
     rig.retreat_to('c');
     assert_eq!(rig.rebooting().seen.host.watchdog.armed, None);
+}
+
+#[test]
+fn a_daemon_pod_is_awaited_if_it_was_ready_at_the_slot_unless_it_may_need_an_evicted_pod() {
+    let mut rig = Rig::new();
+    let daemons = ["cni", "csi"].map(|name| pod(name, "DaemonSet", &rig));
+    rig.seen.pods.as_mut().unwrap().splice(..0, daemons);
+    let mut rig = rig.draining();
+    (rig.pod().ready, rig.evictions_refused) = (false, false);
+    assert_eq!(rig.wait(5).record().operation.as_ref().unwrap().daemon_pods.len(), 2);
+    rig.reboot(false).seen.host.staging = Default::default();
+    assert!(needs_pods(rig.seen.node.operation(), &rig.seen.host));
+
+    let nothing_to_evict: Change = |rig| (rig.pool().alone = true, rig.seen.pods.as_mut().unwrap().truncate(1)).0;
+    assert_eq!(back(nothing_to_evict).says(), (Phase::Verifying, Reason::WaitingForPods));
+}
+
+#[test]
+fn a_forced_drain_still_tries_to_note_its_workloads_and_to_evict() {
+    let mut rig = Rig::new();
+    (rig.seen.pods, rig.pool().policy.awaits_recovery) = (Some(vec![pod("web", "ReplicaSet", &rig)]), true);
+    rig.pool().policy.on_drain_timeout = OnDrainTimeout::Force;
+    rig.settle().grant().until(|rig| rig.record().operation.as_ref().is_some_and(|update| update.cordoned.is_some()));
+    rig.now = after(rig.now, Duration::from_secs(1800));
+    assert_eq!((rig.settle().seen.slots[0].workloads.len(), rig.seen.pods.as_ref().unwrap().len()), (1, 0));
 }

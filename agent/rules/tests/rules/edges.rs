@@ -2,10 +2,12 @@
 
 use bootc_agent_rules::{
     Decision,
-    host::{AuthText, HostAction, Status, Unpin},
+    host::{Arming, AuthFiles, AuthText, HostAction, Status, Unpin},
     rivals_among,
 };
-use bootc_model::{cause::Reason, entry::Hold, pod::Pod, report::Phase, slot::Outcome, stored::Stored};
+use bootc_model::{
+    cause::Reason, entry::Hold, pod::Pod, record::Failure, report::Phase, slot::Outcome, stored::Stored,
+};
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, digest, image};
@@ -122,4 +124,48 @@ fn a_node_whose_image_has_lost_its_lock_leaves_the_queue_until_it_has_one() {
     rig.settle().commands_fail = true;
     rig.facts().status.staged.as_mut().unwrap().locked = Some(false);
     assert_eq!(rig.settle().says().0, Phase::Staging);
+}
+
+#[test]
+fn a_taint_that_was_put_back_is_called_someone_elses() {
+    let mut rig = Rig::new();
+    rig.settle().seen.node.ours.tainted = true;
+    assert!(rig.settle().message().contains("Someone has put the taint"), "{}", rig.message());
+}
+
+#[test]
+fn a_watchdog_that_has_fired_or_has_no_way_back_is_not_armed_again() {
+    let changes: [fn(&mut Rig); _] =
+        [|rig| rig.seen.host.watchdog.armed = Some(Arming::spent()), |rig| rig.facts().status.rollback = None];
+    for change in changes {
+        let mut rig = Rig::unhealthy();
+        change(&mut rig);
+        (rig.actions, rig.pool().policy.reboot_timeout_seconds) = (Vec::new(), 3600);
+        assert_eq!(rig.settle().ran(|action| matches!(action, HostAction::Arm(_))), 0);
+    }
+}
+
+#[test]
+fn a_login_for_another_registry_leaves_the_hosts_helper_alone() {
+    let text = |json: Value| AuthText(json.to_string());
+    let persistent = Some(text(json!({"credHelpers": {"r.example": "ecr"}})));
+    let ours = text(json!({"auths": {"other.example": {"auth": "YTpi"}}}));
+    let wanted = AuthFiles { persistent, ..AuthFiles::default() }.wanted(Some(&ours), &[&image('b')]);
+    let merged: Value = serde_json::from_str(&wanted.unwrap().unwrap().0).unwrap();
+    assert_eq!((&merged["credHelpers"]["r.example"], &merged["auths"]["r.example"]), (&json!("ecr"), &json!(null)));
+}
+
+#[test]
+fn a_host_runs_the_digest_that_it_booted_and_the_one_that_it_asked_for() {
+    let booted = status(&image('b').to_string(), "registry", &json!(null), [false; 2]).booted.unwrap();
+    assert_eq!(['a', 'b', 'c'].map(|name| booted.runs(&image(name).into())), [true, true, false]);
+}
+
+#[test]
+fn a_broken_node_does_not_mend_itself_with_an_image_that_it_has_failed_on() {
+    let mut rig = Rig::broken();
+    let Stored::Present(record) = &mut rig.seen.node.ours.record else { panic!("no record") };
+    record.failures.push(Failure { digest: digest('c'), ..record.failures[0].clone() });
+    (rig.pool().target, rig.pool().last_good) = (Some(image('c').into()), Some(image('b').into()));
+    assert_eq!((rig.settle().says().0, rig.pulls()), (Phase::Failed, 1));
 }

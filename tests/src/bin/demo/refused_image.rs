@@ -45,7 +45,7 @@ pub async fn play(testbed: &Testbed, screen: Screen) -> Result<Vec<Finding>> {
     let is_untouched = |node: &&str| {
         history.reboots(node) == 0
             && most_down(&history, &[node]) == 0
-            && rows(&history, node).iter().all(|row| ["", "UpToDate", "Unmanaged"].contains(&row.phase.as_str()))
+            && rows(&history, node).iter().all(|row| ["-", "UpToDate"].contains(&row.phase.as_str()))
     };
     Ok(vec![
         Finding::new(

@@ -15,7 +15,7 @@ const FIRST_BACKOFF: SignedDuration = SignedDuration::from_millis(250);
 
 /// When each lookup after `start` began.
 fn lookups(s: &Scenario, start: Timestamp) -> Vec<Timestamp> {
-    let is_lookup = |request: &RegistryRequest| request.kind == RequestKind::Tag && request.at > start;
+    let is_lookup = |request: &RegistryRequest| request.path.ends_with("/manifests/v2") && request.at > start;
     s.registry().requests().into_iter().filter(is_lookup).map(|request| request.at).collect()
 }
 

@@ -160,7 +160,8 @@ fn a_daemon_pod_is_awaited_if_it_was_ready_at_the_slot_unless_it_may_need_an_evi
     rig.seen.pods.as_mut().unwrap().splice(..0, daemons);
     let mut rig = rig.draining();
     (rig.pod().ready, rig.evictions_refused) = (false, false);
-    assert_eq!(rig.wait(5).record().operation.as_ref().unwrap().daemon_pods.len(), 2);
+    let awaited = &rig.wait(5).record().operation.as_ref().unwrap().daemon_pods;
+    assert_eq!(Vec::from_iter(awaited.iter().map(|it| &it.owner)), ["csi", "cni"]);
     rig.reboot(false).seen.host.staging = Default::default();
     assert!(needs_pods(rig.seen.node.operation(), &rig.seen.host));
 

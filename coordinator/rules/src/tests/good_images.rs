@@ -40,3 +40,9 @@ fn a_leader_writes_deleted_targets_again_as_they_were() {
     rig.world.lookups.clear();
     assert_eq!(*rig.settle().entry(), before);
 }
+
+#[test]
+fn an_image_that_one_node_runs_and_no_other_has_left_is_not_inferred() {
+    let mut rig = Rig::new(2, json!({}));
+    assert_eq!(rig.boot("n2", 'e').settle().status().last_good_image, None);
+}

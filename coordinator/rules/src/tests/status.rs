@@ -191,6 +191,7 @@ fn nodes_that_are_down_stall_a_pool_only_if_nothing_else_would_hold_them() {
         (down, Some(Reason::NodesDown)),
         (|rig| down(rig).pool(|pool| pool.paused = true).stage("n2", 'b'), None),
         (|rig| down(rig).node("n2", |node| node.skip = true), None),
+        (|rig| rig.boot("n2", 'b').say("n2", Phase::UpToDate, Reason::RunsTarget), None),
         (|rig| rig.say("n2", Phase::Staging, Reason::Pulling), None),
         (|rig| rig.say("n2", Phase::Staged, Reason::BlockingPod), None),
     ];

@@ -246,6 +246,7 @@ fn a_first_node_with_a_skewed_kubelet_fails_the_image() {
         rig.finish("n1", Outcome::Updated).wait(1);
         let sent_back = if fails { vec!["n1".to_owned()] } else { Vec::new() };
         assert_eq!((rig.status().halt_reason.is_some(), &rig.entry().retreating), (fails, &sent_back), "case {index}");
+        assert_eq!(rig.status().degraded_count > 0, fails, "case {index}");
     }
 }
 

@@ -101,7 +101,8 @@ pub async fn pool_reaches(client: &Client, image: &Image, updated: usize, of: us
     api::until(&format!("{updated} of {of} nodes to be updated"), async || {
         let status = api::get(client, &format!("{POOLS}/workers")).await?["status"].take();
         ensure!(status["haltReason"].is_null(), "the rollout halted: {status}");
-        let digest = &status[if updated == of { "deployedDigest" } else { "targetDigest" }];
+        // A pool with no node deploys nothing.
+        let digest = &status[if updated == of && of > 0 { "deployedDigest" } else { "targetDigest" }];
         Ok(*digest == image.digest
             && status["updatedCount"].as_u64().unwrap_or(0) == updated as u64
             && status["nodeCount"].as_u64().unwrap_or(0) == of as u64)

@@ -12,8 +12,6 @@ out=${CARGO_TARGET_DIR:-$PWD/target}/mutants
 mkdir -p "$out"
 unset CARGO_TARGET_DIR
 set -- --package bootc-agent-rules --package bootc-coordinator-rules --output "$out" "$@"
-# These move a limit of 300 KiB by about 100 bytes a pool.
-set -- --exclude-re 'delete field .* in keep_within_limit' "$@"
 
 # The tables catch most in a few seconds each. Only what they miss is worth the property tests and the plugin's.
 "$cargo" mutants "$@" -- -- --skip invariants ||

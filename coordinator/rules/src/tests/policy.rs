@@ -48,7 +48,7 @@ fn what_holds_a_rollout_and_what_lets_it_go() {
     for (index, (spec, reason, change, granted)) in cases.into_iter().enumerate() {
         let mut rig = Rig::new(1, spec.clone());
         assert_eq!((rig.settle().holders().len(), &*rig.condition("Ready").reason), (0, reason));
-        assert_eq!(rig.entry().hold_reason, None, "the hold says it all");
+        assert_eq!(rig.entry().hold_reason.is_some(), rig.entry().hold == Some(Hold::Invalid));
         rig.memory = Memory::default();
         assert_eq!(change(&mut rig).settle().holders().len(), usize::from(granted), "case {index}");
     }

@@ -100,9 +100,11 @@ impl Check {
         if cluster.active_faults.is_empty() || !repeats {
             cluster.work(moves);
             let patient = cluster.active_faults.iter().all(|(_, since)| cluster.now < after(*since, LONGEST_FAULT));
+            // The next timer may be the lapse of a failure, a day away, and no fault lasts that long.
+            let is_near = |timer| cluster.active_faults.is_empty() || timer <= after(cluster.now, LONGEST_FAULT * 10);
             if moves.is_empty() && cluster.operator_is_due() {
                 moves.push(Move::Operate);
-            } else if moves.is_empty() && patient && cluster.next_timer().is_some() {
+            } else if moves.is_empty() && patient && cluster.next_timer().is_some_and(is_near) {
                 moves.push(Move::Tick);
             }
         }
